@@ -1,0 +1,103 @@
+"""What a differential inequality on V implies. Closed forms, on numbers alone."""
+
+import math
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowsim.arguments import Array, number
+
+
+class Inequality(Protocol):
+    """V̇ ≤ −rate(V)."""
+
+    def rate(self, v: Array) -> Array: ...
+
+    def clock(self, v: ArrayLike) -> Array:
+        """An antiderivative of 1/rate: V falls from u to v within clock(u) − clock(v)."""
+
+    def bounds(self, v0: float) -> dict[str, float]:
+        """Bounds on the settling time by name. "sharp" is the least for this V(0)."""
+
+
+@dataclass(frozen=True)
+class Lemma1:
+    """V̇ ≤ −a·V^γ1 − b·V^γ2, with a, b > 0 and 0 < γ1 < 1 < γ2: settling in a fixed time."""
+
+    a: float
+    b: float
+    gamma1: float
+    gamma2: float
+
+    def __post_init__(self) -> None:
+        ranges = {"a": (0, math.inf), "b": (0, math.inf), "gamma1": (0, 1), "gamma2": (1, math.inf)}
+        for name, (low, high) in ranges.items():
+            object.__setattr__(self, name, number(name, getattr(self, name), low, high))
+
+    def rate(self, v: Array) -> Array:
+        return self.a * v**self.gamma1 + np.exp(math.log(self.b) + self.gamma2 * np.log(v))
+
+    @property
+    def bound(self) -> float:
+        """Lemma 1's bound, for every start."""
+        return 1 / (self.a * (1 - self.gamma1)) + 1 / (self.b * (self.gamma2 - 1))
+
+    def clock(self, v: ArrayLike) -> Array:
+        """T(v), the exact settling time of V̇ = −rate(V) from v.
+
+        Each branch keeps the argument of ₂F₁ within [−1, 0]. The equivalent incomplete beta
+        function rounds badly when γ2 is close to 1.
+        """
+        from scipy.special import hyp2f1
+
+        a, b, low, high = self.a, self.b, self.gamma1, self.gamma2
+        spread = high - low
+        m = (1 - low) / spread
+        log_supremum = (m - 1) * math.log(a) - m * math.log(b)
+        supremum = (
+            math.pi
+            * math.exp(log_supremum)
+            / (spread * math.sin(math.pi * min(m, (high - 1) / spread)))
+        )
+        with np.errstate(all="ignore"):
+            log_v = np.log(np.asarray(v, dtype=float))
+            log_w = math.log(b) - math.log(a) + spread * log_v
+            argument = -np.exp(-np.abs(log_w))
+            near = np.exp((1 - low) * log_v) / (a * (1 - low)) * hyp2f1(1, m, 1 + m, argument)
+            far = np.exp((1 - high) * log_v - math.log(b)) / (high - 1)
+            return np.where(log_w <= 0, near, supremum - far * hyp2f1(1, 1 - m, 2 - m, argument))
+
+    def bounds(self, v0: float) -> dict[str, float]:
+        return {"lemma1": self.bound, "sharp": float(self.clock(v0))}
+
+    def __str__(self) -> str:
+        return f"dV/dt <= -{self.a:.6g} V^{self.gamma1:.6g} - {self.b:.6g} V^{self.gamma2:.6g}"
+
+
+@dataclass(frozen=True)
+class PowerDecay:
+    """V̇ ≤ −a·V^γ: settling in a finite time for γ < 1, and exponential decay for γ = 1."""
+
+    a: float
+    gamma: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "a", number("a", self.a, 0))
+        object.__setattr__(self, "gamma", number("gamma", self.gamma, 0))
+
+    def rate(self, v: Array) -> Array:
+        return self.a * v**self.gamma
+
+    def clock(self, v: ArrayLike) -> Array:
+        with np.errstate(all="ignore"):
+            if self.gamma == 1:
+                return np.log(v) / self.a
+            return np.power(v, 1 - self.gamma) / (self.a * (1 - self.gamma))
+
+    def bounds(self, v0: float) -> dict[str, float]:
+        return {"sharp": float(self.clock(v0)) if self.gamma < 1 else math.inf}
+
+    def __str__(self) -> str:
+        return f"dV/dt <= -{self.a:.6g} V^{self.gamma:.6g}"

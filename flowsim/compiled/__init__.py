@@ -1,0 +1,1 @@
+"""Numba plumbing, and the tapes that carry smooth maps into compiled code."""

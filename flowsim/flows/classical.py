@@ -1,0 +1,31 @@
+"""Flows that settle exponentially, or in a time that grows with the distance."""
+
+import math
+
+from flowsim.arguments import number
+from flowsim.bounds import PowerDecay
+from flowsim.flows.declaration import Flow, Guarantee
+from flowsim.flows.law import Law
+from flowsim.flows.registry import register_flow
+
+
+@register_flow("gradient")
+def gradient_flow(c: float = 1) -> Flow:
+    """Gradient flow: under PL, V ≤ V(0)·exp(−2cμt)."""
+    c = number("c", c, 0)
+    guarantee = Guarantee(
+        lambda mu, n: PowerDecay(2 * c * mu, 1), source="the exponential rate", proved=True
+    )
+    return Flow(Law([(c, 1)], by_norm=True), guarantee=guarantee, equation="x' = -c g")
+
+
+@register_flow("sign")
+def sign_flow(c: float = 1) -> Flow:
+    """Sign flow, in Filippov's sense: under PL, V̇ = −c‖g‖₁ ≤ −c·√(2μV)."""
+    c = number("c", c, 0)
+    guarantee = Guarantee(
+        lambda mu, n: PowerDecay(c * math.sqrt(2 * mu), 0.5),
+        source="the finite-time bound",
+        proved=True,
+    )
+    return Flow(Law([(c, 0)]), guarantee=guarantee, equation="x' = -c sign(g)")

@@ -1,0 +1,155 @@
+"""The one declaration of a flow, from which every solver and the checker work."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowsim.arguments import Array, InputError, array
+from flowsim.bounds import Inequality
+from flowsim.flows.law import Law
+from flowsim.problems.base import Problem
+
+
+class State(SimpleNamespace):
+    """What a declaration reads: time ``t``, position ``x``, gradient ``g``, and its own blocks.
+
+    In a game, ``g`` has its sign reversed on the maximised variables. A Lyapunov function may
+    also read ``gap``, which is f − f*.
+    """
+
+
+def gradient(s: State) -> Any:
+    return s.g
+
+
+def descend(s: State, u: Any) -> Any:
+    return -u
+
+
+def gap(s: State) -> Any:
+    return s.gap
+
+
+@dataclass(frozen=True)
+class Guarantee:
+    """A claim that a Lyapunov function obeys an inequality along the flow.
+
+    Args:
+        inequality: Gives the inequality from the problem's modulus μ and its dimension n.
+        lyapunov: V as a function of the `State`; by default f − f*.
+        needs: What μ must be: the constant of the PL inequality, or the modulus of a strongly
+            convex-concave game.
+        source: Where the claim comes from.
+        proved: Whether the claim is a theorem. Only then can a verdict cover all starts.
+    """
+
+    inequality: Callable[[float, int], Inequality]
+    lyapunov: Callable[[State], Any] = gap
+    needs: Literal["pl", "convex-concave"] = "pl"
+    source: str = "the flow's guarantee"
+    proved: bool = False
+
+    def __post_init__(self) -> None:
+        if self.needs not in ("pl", "convex-concave"):
+            raise InputError(f"needs must be 'pl' or 'convex-concave', not {self.needs!r}")
+
+
+@dataclass(frozen=True)
+class Form:
+    """The smooth part of a flow, which does not depend on its law."""
+
+    drive: Callable[[State], Any]
+    field: Callable[[State, Any], Any]
+    blocks: tuple[str, ...]
+
+    def state(self, t: Any, z: Any, g: Any) -> State:
+        n = len(g)
+        blocks = {name: z[k * n : (k + 1) * n] for k, name in enumerate(("x", *self.blocks))}
+        return State(t=t, g=g, **blocks)
+
+    def drive_at(self, state: State) -> Array:
+        return _joined(self.drive(state))
+
+    def field_at(self, state: State, u: Array) -> Array:
+        """ż, for a flat u. The declaration gets u in the same parts as it gave r."""
+        parts = self.drive(state)
+        if isinstance(parts, tuple):
+            ends = np.cumsum([np.size(part) for part in parts])
+            velocity = _joined(self.field(state, tuple(np.split(u, ends[:-1]))))
+        else:
+            velocity = _joined(self.field(state, u))
+        if len(velocity) != (expected := len(state.x) * (1 + len(self.blocks))):
+            raise InputError(f"the flow's field must give {expected} values, not {len(velocity)}")
+        return velocity
+
+
+def _joined(parts: Any) -> Array:
+    return np.hstack(parts) if isinstance(parts, tuple) else np.ravel(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Flow:
+    """ż = field(s, u), with u = law(drive(s)), where s is the `State`.
+
+    Args:
+        law: The only part that may be non-smooth.
+        drive: The vector r, or a tuple of its parts. A run settles when it vanishes.
+        field: ż, as a tuple if the state has several blocks.
+        blocks: Names for further blocks of state, each as long as x and starting at zero.
+        guarantee: What `verify` checks.
+        equation: The flow in a line, for listings.
+    """
+
+    law: Law
+    drive: Callable[[State], Any] = gradient
+    field: Callable[[State, Any], Any] = descend
+    blocks: tuple[str, ...] = ()
+    guarantee: Guarantee | None = None
+    equation: str = ""
+    name: str = "custom"
+    parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.law, Law):
+            raise InputError(f"law must be a flowsim.Law, not {self.law!r}")
+        names = ("t", "x", "g", "gap", *self.blocks)
+        if isinstance(self.blocks, str) or len(set(names)) < len(names):
+            raise InputError("blocks must be a tuple of distinct names other than t, x, g and gap")
+
+    @property
+    def form(self) -> Form:
+        return Form(self.drive, self.field, tuple(self.blocks))
+
+    def initial_state(self, x0: ArrayLike, v0: ArrayLike | None = None) -> Array:
+        """z(0): the start, followed by ``v0`` or zeros for the further blocks."""
+        x = array("x0", x0, 1)
+        extra = len(x) * len(self.blocks)
+        if v0 is None:
+            return np.concatenate([x, np.zeros(extra)]) if extra else x
+        if not extra:
+            raise InputError(f"v0 was given, but the flow {self.name!r} has no momentum")
+        v = array("v0", v0, 1)
+        if len(v) != extra:
+            raise InputError(f"v0 must have {extra} values, not {len(v)}")
+        return np.concatenate([x, v])
+
+    def vector_field(self, problem: Problem) -> Callable[[float, ArrayLike], Array]:
+        """The flow as a plain ``f(t, y)``, without any smoothing, for a solver of your own."""
+        form = self.form
+
+        def f(t: float, y: ArrayLike) -> Array:
+            z = np.asarray(y, dtype=float)
+            x = z[: len(z) // (1 + len(self.blocks))]
+            state = form.state(t, z, problem.signs(len(x)) * problem.gradient(x))
+            return form.field_at(state, self.law(form.drive_at(state)))
+
+        return f
+
+    def __repr__(self) -> str:
+        shown = {k: f"{v:.12g}" if isinstance(v, float) else v for k, v in self.parameters.items()}
+        return f"{self.name}({', '.join(f'{key}={value}' for key, value in shown.items())})"

@@ -1,0 +1,92 @@
+"""The four fixed-time flows of Baranwal, Budhraja, Raj and Hota, with the constants of Lemma 1.
+
+φ(s) = sign(s)·(c1·|s|^(1/(p−1)) + c2·|s|^(1/(q−1))) acts element by element, and
+Φ(r) = φ(‖r‖)·r/‖r‖ by norm. Neither has an epsilon, which would remove finite-time settling.
+"""
+
+from typing import Any
+
+from flowsim.arguments import InputError, number
+from flowsim.bounds import Lemma1
+from flowsim.flows.declaration import Flow, Guarantee, State
+from flowsim.flows.law import Law
+from flowsim.flows.registry import register_flow
+
+
+def fixed_time_law(p: float, q: float, c1: float = 1, c2: float = 1, by_norm: bool = False) -> Law:
+    """φ, or Φ if ``by_norm``, for p > 2, 1 < q < 2 and positive gains."""
+    p, q = number("p", p, 2), number("q", q, 1, 2)
+    return Law([(number("c1", c1, 0), 1 / (p - 1)), (number("c2", c2, 0), 1 / (q - 1))], by_norm)
+
+
+def _lemma1(law: Law, mu: float, components: int = 1, factor: float = 1) -> Lemma1:
+    """From V̇ ≤ −factor·Σᵢ rᵢ·φ(rᵢ) and ‖r‖² ≥ 2μV, by the power-mean inequalities."""
+    (c1, low), (c2, high) = law.terms
+    alpha, beta = (1 + low) / 2, (1 + high) / 2
+    try:
+        a = factor * c1 * (2 * mu) ** alpha
+        b = factor * c2 * components * (2 * mu / components) ** beta
+        return Lemma1(a, b, alpha, beta)
+    except (OverflowError, InputError):
+        raise InputError(
+            f"Lemma 1's constants leave the range of float64 at mu = {mu:g}; "
+            "rescale the objective, or move q away from 1"
+        ) from None
+
+
+@register_flow("genflow")
+def genflow(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> Flow:
+    """GenFlow: each coordinate of the gradient is rescaled by itself."""
+    law = fixed_time_law(p, q, c1, c2)
+    guarantee = Guarantee(lambda mu, n: _lemma1(law, mu, n), source="Theorem 1", proved=True)
+    return Flow(law, guarantee=guarantee, equation="x' = -φ(g)")
+
+
+def _gradient_and_momentum(s: State) -> Any:
+    return s.g, s.v
+
+
+def _momentum_field(s: State, u: Any) -> Any:
+    phi_g, phi_v = u
+    return -s.v - phi_g, s.g - phi_v
+
+
+def _energy(s: State) -> Any:
+    return s.gap + s.v @ s.v / 2
+
+
+@register_flow("genflow-m")
+def genflow_m(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> Flow:
+    """GenFlow(M): GenFlow with momentum, which must vanish too."""
+    law = fixed_time_law(p, q, c1, c2)
+    guarantee = Guarantee(
+        lambda mu, n: _lemma1(law, min(1, mu), 2 * n), _energy, source="Theorem 2", proved=True
+    )
+    equation = "x' = -v - φ(g),  v' = g - φ(v)"
+    return Flow(law, _gradient_and_momentum, _momentum_field, ("v",), guarantee, equation)
+
+
+@register_flow("fxts-gf")
+def fxts_gf(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> Flow:
+    """FxTS-GF: the gradient is rescaled by its norm."""
+    law = fixed_time_law(p, q, c1, c2, by_norm=True)
+    guarantee = Guarantee(lambda mu, n: _lemma1(law, mu), source="Lemma 1", proved=True)
+    return Flow(law, guarantee=guarantee, equation="x' = -Φ(g)")
+
+
+def _half_squared_gradient(s: State) -> Any:
+    return s.g @ s.g / 2
+
+
+@register_flow("minimax")
+def minimax(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> Flow:
+    """Saddle-point dynamics: descent in x and ascent in y, rescaled by one norm."""
+    law = fixed_time_law(p, q, c1, c2, by_norm=True)
+    guarantee = Guarantee(
+        lambda mu, n: _lemma1(law, 1, factor=mu),
+        _half_squared_gradient,
+        needs="convex-concave",
+        source="Theorem 4",
+        proved=True,
+    )
+    return Flow(law, guarantee=guarantee, equation="(x, y)' = -Φ(∇ₓf, -∇ᵧf)")

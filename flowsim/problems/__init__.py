@@ -1,0 +1,1 @@
+"""Objectives, with their derivatives and what is known of them."""

@@ -1,0 +1,128 @@
+"""What every objective offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowsim.arguments import MAX_DIMENSION, Array, InputError, count, number
+from flowsim.compiled.callback import Callback
+from flowsim.compiled.tape import Tape
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What is known of an objective. None means unknown.
+
+    Attributes:
+        mu: The PL constant; for a game, the lesser modulus of convexity and concavity.
+        doubt: Why ``mu`` is only an estimate. None if it is proved.
+        no_mu: Why no μ exists.
+        tight_at: A point at which no larger μ would do.
+    """
+
+    solution: Array | None = None
+    f_star: float | None = None
+    mu: float | None = None
+    doubt: str | None = None
+    no_mu: str | None = None
+    tight_at: Array | None = None
+    saddles: tuple[Array, ...] = ()
+
+
+class Problem(ABC):
+    """A smooth objective to minimise or, if some variables are maximised, a game."""
+
+    def __init__(
+        self,
+        name: str,
+        variables: Sequence[str] | None,
+        maximize: Sequence[int],
+        mu: float | None,
+        derive_facts: Callable[[], Facts] = Facts,
+    ) -> None:
+        self.name = name
+        self.variables = None if variables is None else tuple(variables)
+        self.maximize = tuple(maximize)
+        self.stated_mu = None if mu is None else number("mu", mu, 0)
+        self.derive_facts = derive_facts
+
+    @abstractmethod
+    def value(self, x: ArrayLike) -> float: ...
+
+    @abstractmethod
+    def gradient(self, x: ArrayLike) -> Array: ...
+
+    @abstractmethod
+    def hessian(self, x: ArrayLike) -> Array: ...
+
+    @abstractmethod
+    def compiled_gradient(self, n: int) -> Tape | Callback:
+        """The gradient times `signs`, for the solvers."""
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self.derive_facts()
+
+    @property
+    def dimension(self) -> int | None:
+        """None if the start decides it."""
+        return None if self.variables is None else len(self.variables)
+
+    @property
+    def solution(self) -> Array | None:
+        return self.facts.solution
+
+    @property
+    def f_star(self) -> float | None:
+        return self.facts.f_star
+
+    @property
+    def mu(self) -> float | None:
+        return self.stated_mu or self.facts.mu
+
+    @property
+    def saddles(self) -> tuple[Array, ...]:
+        return self.facts.saddles
+
+    def signs(self, n: int) -> Array:
+        """−1 for each maximised variable, and 1 for the others."""
+        return player_signs(n, self.maximize)
+
+    def point(self, x: ArrayLike, name: str = "x") -> Array:
+        """``x`` as a vector of the right length."""
+        vector = np.array(x, dtype=float, ndmin=1)
+        if self.variables is not None and vector.shape != (len(self.variables),):
+            listed = ", ".join(self.variables[:12]) + (", ..." if len(self.variables) > 12 else "")
+            raise InputError(
+                f"{name} must have one value for each of the {len(self.variables)} variables "
+                f"({listed}), not {vector.size}"
+            )
+        return vector
+
+    def check_start(self, x0: Array) -> None:
+        check_dimension(len(self.point(x0, "x0")))
+        if np.isnan(self.value(x0)):
+            raise InputError(f"the start x0 = {x0.tolist()} is outside the domain of the objective")
+
+    def __repr__(self) -> str:
+        return f"Problem({self.name!r})"
+
+
+def check_dimension(n: int) -> None:
+    count("the number of variables", n, 1, MAX_DIMENSION)
+
+
+def player_signs(n: int, maximize: Sequence[int]) -> Array:
+    if any(index >= n for index in maximize):
+        raise InputError(f"maximize holds the index {max(maximize)}, but there are {n} variables")
+    signs = np.ones(n)
+    signs[list(maximize)] = -1.0
+    return signs
+
+
+def maximized_indices(maximize: Sequence[int] | None) -> list[int]:
+    return [] if maximize is None else [count("maximize", i, 0) for i in np.ravel(maximize)]

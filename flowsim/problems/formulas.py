@@ -1,0 +1,108 @@
+"""Objectives given as text."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import sympy
+from sympy.core.parameters import distribute
+
+from flowsim.arguments import InputError, number, unknown_name
+from flowsim.compiled import tape as tapes
+from flowsim.compiled.symbolic import Expr, derivatives, symbolic_tape
+from flowsim.problems.curvature import polynomial_facts
+from flowsim.problems.parsing import parse
+from flowsim.problems.base import Facts, Problem, check_dimension, player_signs
+from flowsim.problems.taped import TapedProblem
+
+_CONSTANTS = {"pi": math.pi, "π": math.pi}
+
+
+def _natural_order(name: str) -> list[str | int]:
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
+
+
+def _names(argument: str, names: Sequence[str] | None) -> list[str]:
+    listed = [] if names is None else [names] if isinstance(names, str) else list(names)
+    if not all(isinstance(name, str) for name in listed) or len(set(listed)) < len(listed):
+        raise InputError(f"{argument} must be a list of distinct names, not {names!r}")
+    return listed
+
+
+def _choose_variables(
+    listed: list[str], used: set[str], parameters: Mapping[str, float]
+) -> list[str]:
+    for name in parameters:
+        if name in listed:
+            raise InputError(f"{name!r} is in both variables and parameters")
+        if name not in used:
+            raise unknown_name("parameter", name, sorted(used))
+    free = sorted(used - set(parameters) - set(_CONSTANTS), key=lambda n: (_natural_order(n), n))
+    if listed and (missing := [name for name in free if name not in listed]):
+        raise InputError(
+            f"the formula uses {missing[0]!r}, which is not in variables or parameters"
+        )
+    if not listed and not free:
+        raise InputError("the formula has no variables")
+    check_dimension(len(listed or free))
+    return listed or free
+
+
+def _quadratic_facts(problem: Problem, hessian: list[dict[int, Expr]]) -> Facts:
+    n = len(hessian)
+    zero, signs = np.zeros(n), problem.signs(n)
+    return polynomial_facts(
+        problem.hessian(zero),
+        -problem.gradient(zero),
+        problem.value(zero),
+        signs,
+        lambda: [[sympy.Rational(row.get(j, 0)) for j in range(n)] for row in hessian],
+    )
+
+
+def expression(
+    formula: str,
+    variables: Sequence[str] | None = None,
+    *,
+    parameters: Mapping[str, float] | None = None,
+    maximize: Sequence[str] | None = None,
+    mu: float | None = None,
+) -> Problem:
+    """An objective from a formula such as ``"x^2 + a*sin(x)^2"``. A quadratic gets its exact μ.
+
+    Args:
+        variables: Their order in x. By default all other names, in natural order (x2 before x10).
+        parameters: Values for the names that are not variables.
+        maximize: The variables to maximise over, which makes this a game.
+        mu: A PL constant that you state; for a game, its modulus of convexity and concavity.
+    """
+    values = {name: number(name, value) for name, value in (parameters or {}).items()}
+    listed = _names("variables", variables)
+    constants = {name: value for name, value in _CONSTANTS.items() if name not in listed}
+    # Left to itself SymPy expands 3*(x - 1e9), and the difference is lost to rounding.
+    with distribute(False):
+        objective, used, domain = parse(formula, constants | values)
+        names = _choose_variables(listed, used, values)
+        for name in (maximized := _names("maximize", maximize)):
+            if name not in names:
+                raise unknown_name("variable in maximize", name, names)
+        indices = [names.index(name) for name in maximized]
+        symbols = [sympy.Symbol(name, real=True) for name in names]
+        slopes = derivatives([objective], symbols)[0]
+        signs = player_signs(len(names), indices)
+        gradient = [int(sign) * slopes.get(j, sympy.S.Zero) for j, sign in enumerate(signs)]
+        hessian = derivatives(gradient, symbols)
+        gradient_tape = symbolic_tape(gradient, symbols, hessian, domain)
+        value_tape = symbolic_tape([objective], symbols, domain=domain)
+    is_quadratic = gradient_tape.constant and not domain
+    problem: Problem = TapedProblem(
+        " ".join(formula.split()),
+        names,
+        indices,
+        mu,
+        lambda: _quadratic_facts(problem, hessian) if is_quadratic else Facts(),
+        lambda x: tapes.values(value_tape, x)[0],
+        gradient_tape,
+    )
+    return problem

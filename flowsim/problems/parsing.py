@@ -1,0 +1,243 @@
+"""Text to a SymPy expression. Only arithmetic and known functions pass, and nothing is run."""
+
+import ast
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+
+import sympy
+
+from flowsim.arguments import InputError, unknown_name
+from flowsim.compiled.symbolic import FUNCTIONS, AbsPower, Expr, RampPower
+
+MAX_LENGTH = 200_000
+MAX_NESTING = 30
+_MAX_DIGITS = 2000  # of an exact constant
+
+_SMOOTH = {function.__name__: function for function in FUNCTIONS}
+_SMOOTH |= {"sqrt": sympy.sqrt, "ln": sympy.log}
+_KINKED = ("abs", "max", "min")
+
+_TYPOGRAPHY = str.maketrans({"−": "-", "–": "-", "×": "*", "·": "*", "⋅": "*"})
+_SUPERSCRIPTS = str.maketrans("⁰¹²³⁴⁵⁶⁷⁸⁹⁻", "0123456789-")
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+_TOKEN = re.compile(rf"\s*(?:(?P<number>{_NUMBER})|(?P<name>[^\W\d]\w*)|(?P<mark>\*\*|\S))")
+
+
+def _to_python(text: str) -> tuple[str, list[str]]:
+    """Python source in which the k-th name or number of ``text`` is ``_k``, and those words.
+
+    Python then cannot claim ``lambda``, merge look-alike letters, or round a decimal.
+    """
+    text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda m: f"^({m[0].translate(_SUPERSCRIPTS)})", text)
+    source, words, previous, depth = [], [], "(", 0
+    for token in _TOKEN.finditer(text.translate(_TYPOGRAPHY).strip()):
+        kind = token.lastgroup or "mark"
+        word = token[kind]
+        if kind == "mark" and word not in ("+", "-", "*", "/", "^", "**", "(", ")", ","):
+            raise InputError(
+                f"the formula holds {word!r}; only + - * / ^ and known functions are allowed"
+            )
+        after_value = previous == ")" or re.fullmatch(_NUMBER, previous)
+        if (kind != "mark" or word == "(") and (
+            after_value or (word != "(" and previous.isidentifier())
+        ):
+            fix = (
+                f"{previous}({word})" if previous in (*_SMOOTH, *_KINKED) else f"{previous}*{word}"
+            )
+            raise InputError(
+                f"the formula needs an operator between {previous!r} and {word!r}: write {fix}"
+            )
+        depth += (word == "(") - (word == ")")
+        if depth > MAX_NESTING:
+            raise _too_deep()
+        if kind == "mark":
+            source.append("**" if word == "^" else word)
+        else:
+            source.append(f"_{len(words)}")
+            words.append(word)
+        previous = word
+    return " ".join(source), words
+
+
+def _too_deep() -> InputError:
+    return InputError(f"the formula is nested more than {MAX_NESTING} levels deep")
+
+
+def _constant(value: Expr, source: str) -> Expr:
+    """A finite real constant as a fraction, which keeps the rank of a quadratic exact."""
+    try:
+        rounded = float(value)
+    except (TypeError, OverflowError):
+        rounded = math.nan
+    if not math.isfinite(rounded):
+        raise InputError(f"{source} in the formula is not a finite real number")
+    if getattr(value, "is_Rational", False) and value.q.bit_length() < 3 * _MAX_DIGITS:
+        return value
+    return sympy.Rational(Fraction(repr(rounded)))
+
+
+class _Reader:
+    def __init__(self, words: list[str], parameters: Mapping[str, float]) -> None:
+        self._words, self._parameters = words, parameters
+        self.names: set[str] = set()
+        self.domain: list[Expr] = []
+
+    def read(self, node: ast.expr, depth: int = 0) -> Expr:
+        if depth > 3 * MAX_NESTING:
+            raise _too_deep()
+        result = self._read(node, depth + 1)
+        return _constant(result, "a constant") if result.is_number else result
+
+    def _read(self, node: ast.expr, depth: int) -> Expr:
+        match node:
+            case ast.Name():
+                return self._word(self._spelling(node))
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as op):
+                return self.read(node.operand, depth) * (-1 if isinstance(op, ast.USub) else 1)
+            case ast.BinOp(op=ast.Add() | ast.Sub()):
+                chain = self._chain(node, ast.Add, ast.Sub, depth)
+                return sympy.Add(*(-term if inverse else term for term, inverse in chain))
+            case ast.BinOp(op=ast.Mult() | ast.Div()):
+                chain = self._chain(node, ast.Mult, ast.Div, depth)
+                return sympy.Mul(*(1 / term if inverse else term for term, inverse in chain))
+            case ast.BinOp(op=ast.Pow()):
+                return self._power(node.left, self.read(node.right, depth), depth)
+            case ast.Call(func=ast.Name() as name, keywords=[]):
+                return self._call(self._spelling(name), node.args, depth)
+            case ast.Tuple(elts=[_, *_]):
+                raise InputError("the formula holds a stray comma; write decimals with a point")
+        raise InputError("the formula may hold only + - * / ^ and known functions")
+
+    def _spelling(self, node: ast.Name) -> str:
+        return self._words[int(node.id[1:])]
+
+    def _chain(
+        self, node: ast.expr, op: type, inverse: type, depth: int
+    ) -> list[tuple[Expr, bool]]:
+        """The operands of a long sum or product, without recursion."""
+        operands = []
+        while isinstance(node, ast.BinOp) and isinstance(node.op, op | inverse):
+            operands.append((self.read(node.right, depth), isinstance(node.op, inverse)))
+            node = node.left
+        return [*operands, (self.read(node, depth), False)]
+
+    def _word(self, word: str) -> Expr:
+        if re.fullmatch(_NUMBER, word):
+            return _constant(float(word), word)
+        if word in _SMOOTH or word in _KINKED:
+            raise InputError(
+                f"{word} is a function: write {word}(x), and a power of it as {word}(x)^2"
+            )
+        self.names.add(word)
+        if word in self._parameters:
+            return _constant(self._parameters[word], word)
+        return sympy.Symbol(word, real=True)
+
+    def _call(self, name: str, arguments: list[ast.expr], depth: int) -> Expr:
+        if name in _KINKED:
+            values = [self.read(argument, depth) for argument in arguments]
+            if len(values) == (1 if name == "abs" else 2) and all(v.is_number for v in values):
+                return abs(values[0]) if name == "abs" else {"max": max, "min": min}[name](values)
+            raise not_differentiable(name)
+        if name not in _SMOOTH:
+            error = unknown_name("function", name, [*_SMOOTH, *_KINKED])
+            raise InputError(f"{error}. For a product, write {name}*(...)")
+        if len(arguments) != 1:
+            raise InputError(f"{name} takes one argument, not {len(arguments)}")
+        argument = self.read(arguments[0], depth)
+        if argument.is_number:
+            return _constant(
+                _SMOOTH[name](sympy.Float(argument, 30)), f"{name}({float(argument):g})"
+            )
+        if name in ("log", "ln", "sqrt", "asin", "acos"):
+            self.domain.append(_SMOOTH[name](argument))
+        if name == "sqrt":
+            return sympy.Pow(argument, sympy.Float(0.5))
+        # Left to itself SymPy turns exp(1e9*log(2*x)) into an integer of a billion bits.
+        return _SMOOTH[name](argument, evaluate=not argument.has(sympy.log))
+
+    def _power(self, base_node: ast.expr, exponent: Expr, depth: int) -> Expr:
+        if exponent.is_number and not (exponent.is_Integer and abs(exponent) <= 1000):
+            exponent = sympy.Float(exponent)  # an exact root or power could take SymPy for ever
+        if (
+            exponent.is_number
+            and exponent > 1
+            and (kinked := self._kink(base_node, exponent, depth)) is not None
+        ):
+            return kinked
+        base = self.read(base_node, depth)
+        if base.is_number and exponent.is_number:
+            try:
+                estimate = math.pow(base, exponent)
+            except (OverflowError, ValueError):
+                estimate = math.nan
+            rounded = _constant(estimate, f"({float(base):g})^({float(exponent):g})")
+            if not exponent.is_Integer or rounded == 0:
+                return rounded
+        scale = base.as_coeff_Mul()[0]
+        if exponent.is_Integer and scale.is_Rational:
+            if max(abs(scale.p), scale.q).bit_length() * abs(exponent) > 30 * _MAX_DIGITS:
+                raise InputError("a power in the formula is too large")
+        elif exponent.is_number:
+            self.domain.append(base**exponent)
+        return base**exponent
+
+    def _kink(self, node: ast.expr, exponent: Expr, depth: int) -> Expr | None:
+        """abs(u), max(u, 0) or min(u, 0) to a power above 1, which is differentiable."""
+        if not (
+            isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords
+        ):
+            return None
+        name = self._spelling(node.func)
+        if name not in _KINKED:
+            return None
+        arguments = [self.read(argument, depth) for argument in node.args]
+        varying = [argument for argument in arguments if not argument.is_number]
+        if name == "abs" and len(varying) == len(arguments) == 1:
+            return AbsPower(varying[0], exponent)
+        if len(varying) == 1 and len(arguments) == 2 and 0 in arguments:
+            if name == "max":
+                return RampPower(varying[0], exponent)
+            if name == "min" and exponent.is_Integer:
+                return (-1) ** exponent * RampPower(-varying[0], exponent)
+        return None
+
+
+def not_differentiable(name: str) -> InputError:
+    return InputError(
+        f"the formula is not differentiable where {name} has its kink. "
+        "abs(u), max(u, 0) and min(u, 0) are allowed under a power above 1, as in abs(x)^3"
+    )
+
+
+def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, set[str], list[Expr]]:
+    """The expression, the names in it, and the parts of it that restrict its domain."""
+    if not isinstance(text, str) or not text.strip():
+        raise InputError(f"the formula must be text such as 'x^2 + y^2', not {text!r}")
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"the formula is longer than {MAX_LENGTH} characters")
+    source, words = _to_python(text)
+    try:
+        tree = ast.parse(source, mode="eval")
+    except SyntaxError as error:
+        raise InputError(f"the formula {text[:80]!r} cannot be read: {error.msg}") from None
+    except (RecursionError, MemoryError):
+        raise InputError(
+            "the formula chains too many operators; group its terms in brackets"
+        ) from None
+    reader = _Reader(words, parameters)
+    expression = reader.read(tree.body)
+    # SymPy writes sqrt(x^2) and (x^2)^1.5 with Abs.
+    expression = expression.replace(
+        lambda part: (
+            part.is_Pow and isinstance(part.base, sympy.Abs) and part.exp.is_number and part.exp > 1
+        ),
+        lambda part: AbsPower(part.base.args[0], part.exp),
+    )
+    if expression.has(sympy.Abs):
+        raise not_differentiable("a root of a square")
+    if expression.has(sympy.I, sympy.zoo, sympy.nan, sympy.oo):
+        raise InputError("the formula has no finite real value; does it divide by zero?")
+    return expression, reader.names, reader.domain

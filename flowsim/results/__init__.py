@@ -1,0 +1,1 @@
+"""Records of what happened: paths, runs and reports."""

@@ -1,0 +1,66 @@
+"""A continuous path, as one polynomial for each step.
+
+A *position* along it is a step's index plus the share θ of that step. Positions stay distinct
+where times do not: near the end, steps are shorter than the spacing of floats around t.
+"""
+
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowsim.arguments import Array
+
+
+class Piece(NamedTuple):
+    """Consecutive steps. Coefficients are of increasing powers of θ."""
+
+    times: Array  # (steps, coefficients)
+    states: Array  # (steps, coefficients, d), counted from the origin
+    origin: Array  # non-zero once the run is centred on its solution
+
+
+def _horner(coefficients: Array, theta: Array) -> Array:
+    total = coefficients[:, -1]
+    for j in range(coefficients.shape[1] - 2, -1, -1):
+        total = total * theta + coefficients[:, j]
+    return total
+
+
+class Path:
+    def __init__(self, start: Array, pieces: list[Piece]) -> None:
+        self.steps = sum(len(piece.times) for piece in pieces)
+        self._pieces = pieces or [Piece(np.zeros((1, 2)), start[None, None], 0 * start)]
+
+    @cached_property
+    def _joined(self) -> Piece:
+        times, states, origins = zip(*self._pieces, strict=True)
+        repeated = np.repeat(origins, [len(part) for part in times], axis=0)
+        return Piece(np.concatenate(times), np.concatenate(states), repeated)
+
+    def _split(self, positions: ArrayLike) -> tuple[Array, Array]:
+        positions = np.atleast_1d(np.asarray(positions, dtype=float))
+        steps = np.minimum(positions.astype(int), max(self.steps - 1, 0))
+        return steps, positions - steps
+
+    def times(self, positions: ArrayLike) -> Array:
+        steps, theta = self._split(positions)
+        return _horner(self._joined.times[steps], theta)
+
+    def centred_states(self, positions: ArrayLike) -> tuple[Array, Array]:
+        """Origins and offsets, whose sum would lose the offsets to rounding."""
+        steps, theta = self._split(positions)
+        return self._joined.origin[steps], _horner(self._joined.states[steps], theta[:, None])
+
+    def states(self, positions: ArrayLike) -> Array:
+        return np.add(*self.centred_states(positions))
+
+    def locate(self, times: Array) -> Array:
+        """The position of each time."""
+        steps = np.maximum(np.searchsorted(self._joined.times[:, 0], times, side="right") - 1, 0)
+        clocks = self._joined.times[steps]
+        theta = np.zeros(len(times))
+        for bit in 0.5 ** np.arange(1, 53):
+            theta += bit * (_horner(clocks, theta + bit) <= times)
+        return np.where(clocks[:, 0] == times, steps, steps + theta)

@@ -1,0 +1,1 @@
+"""One run: assembling a system, driving a stepper, and finding the settling time."""

@@ -1,0 +1,1 @@
+"""The default solver: Radau IIA with its unknowns on the graph of the law, compiled."""

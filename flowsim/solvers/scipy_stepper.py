@@ -1,0 +1,229 @@
+"""SciPy's methods as a `Stepper`, driven one step at a time so that a failure keeps its path.
+
+Tolerances and smoothing are relative to r, which spans many decades. So the method restarts,
+with new ones, whenever r has changed thirtyfold.
+"""
+
+import math
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from flowsim.arguments import Array
+from flowsim.compiled.jit import entry
+from flowsim.flows.law import Law
+from flowsim.results.path import Piece
+from flowsim.solvers import control
+from flowsim.solvers.control import Goal, Stop
+from flowsim.solvers.smoothing import SmoothedSystem
+from flowsim.solvers.system import System, field_at, field_jacobians, linearise
+
+_IMPLICIT = ("LSODA", "BDF", "Radau")
+_RESCALE = 30.0
+
+# Each step's interpolant is stored as the polynomial through these points of it.
+_SAMPLES = (1 - np.cos(np.linspace(0, np.pi, 7))) / 2
+_FIT = np.linalg.inv(np.vander(_SAMPLES, increasing=True))
+
+_stays_in_basin = entry(control.stays_in_basin)
+_resolves_growth = entry(control.resolves_growth)
+
+
+class _Abandon(Exception):
+    """Leaves a method in the middle of a step, where it could otherwise loop for ever."""
+
+    def __init__(self, stop: Stop) -> None:
+        self.stop = stop
+
+
+class ScipyStepper:
+    def __init__(
+        self, method: str, system: System, law: Law, z: Array, rtol: float, budget: int
+    ) -> None:
+        self._method, self._law, self._rtol, self._budget = method, law, rtol, budget
+        self._max_step, self._m = math.inf, system.drive_length
+        self.pieces: list[Piece] = []
+        self.t = self.overshoot = self.crossing_error = 0.0
+        self.evaluations, self.error = 0, np.zeros(len(z))
+        self.recentre(system, np.zeros(len(z)), z)
+
+    def recentre(self, system: System, origin: Array, z: Array) -> None:
+        self._system, self._origin = system, origin
+        self._move_to(self.t, z.copy(), lambda y: self._law(y[: self._m]))
+
+    def _move_to(self, t: float, z: Array, push: Callable[[Array], Array]) -> None:
+        self.t, self.z = float(t), z
+        self.signals, self._jacobian, _ = linearise(self._system, self.t, z)
+        self.velocity = field_at(self._system, self.t, self.signals, u := push(self.signals))
+        self._feedback = (
+            -self._jacobian[: self._m] @ field_jacobians(self._system, self.t, self.signals, u)[1]
+        )
+        self._noise = control.NOISE * (np.abs(self._jacobian) @ np.abs(z))
+        self.size = math.hypot(*self.signals[: self._m])
+        self.rounding = float(control.rounding_share(self.signals, self._noise, self._m, self.size))
+        self.evaluations += 1
+
+    def advance(self, goal: Goal) -> Stop:
+        stop = self._reason(goal)
+        with warnings.catch_warnings(action="ignore"):  # SciPy's failures become statuses
+            while stop == Stop.GOING:
+                stop = self._run_at_this_scale(goal)
+        return stop
+
+    def _reason(self, goal: Goal) -> Stop:
+        reason = Stop(
+            control.reason_to_stop(goal, self.t, math.hypot(*self.z), self.size, self.rounding)
+        )
+        if reason != Stop.BELOW and not math.isfinite(
+            self.size + self.velocity.sum() + self._jacobian.sum()
+        ):
+            return Stop.NON_FINITE
+        return Stop.BUDGET if reason == Stop.GOING and self.evaluations >= self._budget else reason
+
+    def _growing(self) -> Array:
+        """|r| where it feeds its own growth, and so matters however small it is; elsewhere inf."""
+        r = np.abs(self.signals[: self._m])
+        return np.where((self._feedback.diagonal() < 0) & (r > 0), r, np.inf)
+
+    def _start(self, goal: Goal) -> tuple[SmoothedSystem, Any]:
+        import scipy.integrate
+
+        size, slopes = (
+            self.size if goal.level >= 0 else goal.ceiling,
+            np.abs(self._jacobian[: self._m]),
+        )
+        row_sizes = np.minimum(size, self._growing())
+        lengths = np.fmin(
+            (row_sizes[:, None] / slopes).min(axis=0), np.maximum(np.abs(self.z), 1.0)
+        )
+        scales = np.minimum(row_sizes, slopes @ lengths + np.abs(self.signals[: self._m]))
+        smoothing = max(self._rtol, 1e-11)
+        epsilon = np.maximum(
+            smoothing * (np.array([size / _RESCALE]) if self._law.by_norm else scales), 1e-300
+        )
+        smoothed = SmoothedSystem(
+            self._system,
+            self._law,
+            np.append(self.z, self.t),
+            epsilon,
+            smoothing * size if goal.level >= 0 else size,
+        )
+        duration = (
+            self.t + 1 / (np.abs(self.velocity) / np.maximum(lengths, size / slopes.max())).max()
+        )
+        tolerance = max(0.01 * self._rtol, 3e-14)
+        floor = control.NOISE * np.abs(self.z) + 1e-305
+        options = (
+            {"jac": self._guarded(smoothed.jacobian, Stop.NON_FINITE)}
+            if self._method in _IMPLICIT
+            else {}
+        )
+        solver = getattr(scipy.integrate, self._method)(
+            self._guarded(smoothed.derivative, None),
+            0.0,
+            np.zeros(len(self.z) + 1),
+            1e300,
+            rtol=tolerance,
+            atol=np.append(tolerance * lengths + floor, tolerance * min(duration, 1e300) + 1e-305),
+            max_step=self._max_step,
+            first_step=min(
+                self._max_step,
+                1e-4 / (np.abs(smoothed.derivative(0 * smoothed.base)[:-1]) / lengths).max(),
+                1e100,
+            ),
+            **options,
+        )
+        return smoothed, solver
+
+    def _guarded(
+        self, function: Callable[[Array], Array], if_not_finite: Stop | None
+    ) -> Callable[[float, Array], Array]:
+        def guarded(_tau: float, state: Array) -> Array:
+            if self.evaluations >= self._budget:
+                raise _Abandon(Stop.BUDGET)
+            self.evaluations += 1
+            result = function(state)
+            if if_not_finite is not None and not np.isfinite(result).all():
+                raise _Abandon(if_not_finite)
+            return result
+
+        return guarded
+
+    def _run_at_this_scale(self, goal: Goal) -> Stop:
+        size, growing, steps = self.size, self._growing(), 0
+        try:
+            smoothed, solver = self._start(goal)
+            while self._max_step == math.inf or steps < 20:
+                solver.step()
+                steps += 1
+                if solver.status != "running" or not solver.step_size > 0:
+                    return Stop.STALLED
+                if not np.isfinite(solver.y).all():
+                    return Stop.NON_FINITE
+                stop = self._take(smoothed, solver, goal)
+                if stop is None:
+                    self._max_step = 0.4 * solver.step_size
+                    return Stop.GOING if self._max_step > 1e-300 else Stop.STALLED
+                now = self._growing()
+                rescale = goal.level >= 0 and not size / _RESCALE < self.size < size * _RESCALE
+                if (
+                    stop != Stop.GOING
+                    or rescale
+                    or ((now > _RESCALE * growing) & (now < np.inf)).any()
+                ):
+                    break
+        except _Abandon as abandoned:
+            return abandoned.stop
+        self._max_step *= 4
+        return stop
+
+    def _take(self, smoothed: SmoothedSystem, solver: Any, goal: Goal) -> Stop | None:
+        """Adopt the solver's last step as far as the goal allows, or None if it is unsafe."""
+        from scipy.optimize import brentq
+
+        dense, start, span = solver.dense_output(), solver.t_old, solver.t - solver.t_old
+
+        def size_at(share: float) -> float:
+            return (
+                math.hypot(*smoothed.signals(dense(start + share * span))[: self._m]) - goal.level
+            )
+
+        def time_to_spare(share: float) -> float:
+            return goal.horizon - smoothed.base[-1] - dense(start + share * span)[-1]
+
+        share, met = 1.0, None
+        for event in (size_at, time_to_spare) if goal.exact else (time_to_spare,):
+            if event(share) <= 0:
+                share, met = brentq(event, 0.0, share, xtol=1e-14) if event(0.0) > 0 else 0.0, event
+        samples = dense(start + share * span * _SAMPLES).T
+        coefficients = _FIT @ (samples - samples[0])
+        coefficients[0] = np.append(self.z, self.t)
+        end, before = smoothed.base + samples[-1], dict(vars(self))
+        self._move_to(
+            goal.horizon if met is time_to_spare else max(end[-1], self.t), end[:-1], smoothed.push
+        )
+        if not self._is_safe(before, smoothed, samples[-1, -1] - samples[0, -1]):
+            vars(self).update(before, evaluations=self.evaluations)
+            return None
+        self.pieces.append(
+            Piece(coefficients[None, :, -1], coefficients[None, :, :-1], self._origin)
+        )
+        return Stop.BELOW if met is size_at else self._reason(goal)
+
+    def _is_safe(self, before: dict[str, Any], smoothed: SmoothedSystem, h: float) -> bool:
+        columns, move = np.ascontiguousarray(before["_jacobian"].T), self.z - before["z"]
+        if not _stays_in_basin(columns, move, before["signals"], self.signals, before["_noise"]):
+            return False
+        magnitudes = smoothed.magnitudes(self.signals)
+        inertia = np.where(
+            self.signals[: self._m] != 0, magnitudes / self._law.strength(magnitudes), -1.0
+        )
+        span, slack = (
+            max(h, 1e-305) / control.growth_per_step(self._rtol),
+            control.slack(self._system),
+        )
+        return _resolves_growth(
+            self._feedback.T.copy(), inertia, span, slack, np.empty_like(self._feedback)
+        )
