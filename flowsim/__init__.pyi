@@ -19,3 +19,6 @@ from .results.run import Endpoint as Endpoint
 from .results.run import Run as Run
 from .results.run import Status as Status
 from .simulation.single import simulate as simulate
+from .results.report import Report as Report
+from .results.report import Verdict as Verdict
+from .verification.checker import verify as verify

@@ -11,7 +11,7 @@ from flowsim.compiled.tape import Op, Tape, dense_entries, indices
 
 Map = Callable[[Array], Array]
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t)
+_SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t, ctypes.c_ssize_t)
 
 
 def difference_jacobian(function: Map, point: Array, value: Array) -> Array:
@@ -40,7 +40,7 @@ class Callback:
         self._function = function
         self._jacobian = jacobian or functools.partial(difference_jacobian, function)
         self._error: BaseException | None = None
-        registers = np.zeros(inputs + outputs + outputs * inputs)
+        registers = np.zeros((inputs + outputs + outputs * inputs, 4))
         self._input, self._output, self._entries = np.split(registers, [inputs, inputs + outputs])
         self._pointer = _SIGNATURE(self._call)
         self.tape = Tape(
@@ -54,14 +54,16 @@ class Callback:
             jacobian_error=1e-14 if exact else 3e-8,
         )
 
-    def _call(self, wants_jacobian: int) -> None:
+    def _call(self, wants_jacobian: int, first_lane: int) -> None:
         try:
             if self._error is not None:
                 return
-            if wants_jacobian:
-                self._entries[:] = self._jacobian(self._input.copy(), self._output).ravel()
+            if wants_jacobian:  # too costly to take in more than one lane
+                jacobian = self._jacobian(self._input[:, 3].copy(), self._output[:, 3])
+                self._entries[:] = jacobian.reshape(-1, 1)
             else:
-                self._output[:] = self._function(self._input.copy())
+                for lane in range(first_lane, 4):
+                    self._output[:, lane] = self._function(self._input[:, lane].copy())
         except BaseException as error:
             self._error = error
             self._output[:] = self._entries[:] = np.nan

@@ -9,7 +9,7 @@ import sympy
 from numpy.typing import NDArray
 
 from flowsim.arguments import InputError
-from flowsim.compiled.tape import Op, Tape, indices
+from flowsim.compiled.tape import Op, Tape, indices, widen
 
 Expr = Any  # SymPy has no type annotations
 
@@ -178,7 +178,7 @@ def symbolic_tape(
     return Tape(
         code=indices(writer.code, 4),
         value_length=value_length,
-        registers=np.array(writer.registers),
+        registers=widen(writer.registers),
         outputs=indices(results),
         entries=indices(entries, 3),
         constant=all(d.is_number for row in jacobian for d in row.values()),

@@ -9,10 +9,11 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from flowsim.arguments import Array
-from flowsim.compiled.jit import call_address, entry, kernel
+from flowsim.compiled.jit import call_address, entry, inlined, kernel
+from flowsim.compiled.lanes import fill, load, store
 
 Indices = NDArray[np.uint32]
 
@@ -44,7 +45,7 @@ class Op(IntEnum):
 
 
 class Tape(NamedTuple):
-    """Straight-line code on registers. The inputs are the first registers."""
+    """Straight-line code on registers of four lanes each. The inputs are the first registers."""
 
     code: Indices  # rows of (operation, target, a, b)
     value_length: int  # this many rows give the outputs, and the rest their Jacobian
@@ -60,6 +61,11 @@ def indices(rows: object, *width: int) -> Indices:
     return np.asarray(rows, dtype=np.uint32).reshape((-1, *width))
 
 
+def widen(values: ArrayLike) -> Array:
+    """Registers that hold each value in all four lanes."""
+    return np.asarray(values, dtype=float).repeat(4).reshape(-1, 4)
+
+
 def dense_entries(rows: int, columns: int, first_register: int) -> Indices:
     """The entries of a full Jacobian that is stored row by row."""
     flat = np.arange(rows * columns)
@@ -70,7 +76,7 @@ def affine_tape(matrix: Array, offset: Array) -> Tape:
     """The map x ↦ matrix·x + offset."""
     rows, columns = matrix.shape
     code, outputs, entries = _affine_layout(rows, columns)
-    registers = np.concatenate([np.zeros(columns), matrix.ravel(), offset, np.zeros(rows)])
+    registers = widen(np.concatenate([np.zeros(columns), matrix.ravel(), offset, np.zeros(rows)]))
     return Tape(code, len(code), registers, outputs, entries, constant=True)
 
 
@@ -83,24 +89,37 @@ def _affine_layout(rows: int, columns: int) -> tuple[Indices, Indices, Indices]:
     return indices(code, 4), indices(outputs), dense_entries(rows, columns, columns)
 
 
-@kernel
-def run(code: Indices, start: int, stop: int, registers: Array, callback: int) -> None:
+@inlined
+def _run(tape: Tape, start: int, stop: int, first_lane: int) -> None:
+    """Lanes before the first need not be computed."""
+    code, registers = tape.code, tape.registers
     for line in range(start, stop):
-        op, a, b = code[line, 0], code[line, 2], code[line, 3]
+        op, target, a, b = code[line, 0], code[line, 1], code[line, 2], code[line, 3]
         if op == Op.ADD.value:
-            result = registers[a] + registers[b]
+            store(registers, target, load(registers, a) + load(registers, b))
         elif op == Op.MULTIPLY.value:
-            result = registers[a] * registers[b]
+            store(registers, target, load(registers, a) * load(registers, b))
         elif op == Op.DOT.value:
-            result = 0.0
+            result = fill(0.0)
             for j in range(b):
-                result += registers[a + j] * registers[j]
+                result += load(registers, a + j) * load(registers, j)
+            store(registers, target, result)
         elif op == Op.CALL.value:
-            call_address(callback, (np.intp(a),))
-            continue
+            call_address(tape.callback, (np.intp(a), first_lane))
         else:
-            result = _elementary(op, registers[a], registers[b])
-        registers[code[line, 1]] = result
+            for k in range(first_lane, 4):
+                registers[target, k] = _elementary(op, registers[a, k], registers[b, k])
+
+
+@inlined
+def evaluate(tape: Tape, first_lane: int) -> None:
+    _run(tape, 0, tape.value_length, first_lane)
+
+
+@inlined
+def differentiate(tape: Tape, first_lane: int) -> None:
+    """At the inputs that were evaluated last."""
+    _run(tape, tape.value_length, len(tape.code), first_lane)
 
 
 @kernel
@@ -146,16 +165,15 @@ def _elementary(op: int, a: float, b: float) -> float:
 
 @entry
 def _evaluate_rows(tape: Tape, inputs: Array, outputs: Array, jacobians: Array) -> None:
-    stop = len(tape.code) if len(jacobians) else tape.value_length
     for row in range(len(inputs)):
         for j in range(inputs.shape[1]):
-            tape.registers[j] = inputs[row, j]
-        run(tape.code, np.intp(0), stop, tape.registers, tape.callback)
+            store(tape.registers, j, inputs[row, j])
+        _run(tape, 0, len(tape.code) if len(jacobians) else tape.value_length, 3)
         for i in range(len(tape.outputs)):
-            outputs[row, i] = tape.registers[tape.outputs[i]]
+            outputs[row, i] = tape.registers[tape.outputs[i], 3]
         for k in range(len(tape.entries) if len(jacobians) else 0):
             i, j, register = tape.entries[k, 0], tape.entries[k, 1], tape.entries[k, 2]
-            jacobians[row, i, j] = tape.registers[register]
+            jacobians[row, i, j] = tape.registers[register, 3]
 
 
 def values(tape: Tape, inputs: Array) -> Array:

@@ -4,6 +4,7 @@ A *position* along it is a step's index plus the share θ of that step. Position
 where times do not: near the end, steps are shorter than the spacing of floats around t.
 """
 
+import math
 from functools import cached_property
 from typing import NamedTuple
 
@@ -18,7 +19,13 @@ class Piece(NamedTuple):
 
     times: Array  # (steps, coefficients)
     states: Array  # (steps, coefficients, d), counted from the origin
-    origin: Array  # non-zero once the run is centred on its solution
+    origin: Array | None  # the solution, once the run is centred on it
+
+
+class _Joined(NamedTuple):
+    times: Array
+    states: Array
+    origins: Array  # one for each step
 
 
 def _horner(coefficients: Array, theta: Array) -> Array:
@@ -31,13 +38,21 @@ def _horner(coefficients: Array, theta: Array) -> Array:
 class Path:
     def __init__(self, start: Array, pieces: list[Piece]) -> None:
         self.steps = sum(len(piece.times) for piece in pieces)
-        self._pieces = pieces or [Piece(np.zeros((1, 2)), start[None, None], 0 * start)]
+        self._pieces = pieces or [Piece(np.zeros((1, 2)), start[None, None], None)]
+
+    @property
+    def centred_from(self) -> float:
+        """The position from which the run followed its local model, or inf."""
+        plain = sum(len(piece.times) for piece in self._pieces if piece.origin is None)
+        return plain if plain < self.steps else math.inf
 
     @cached_property
-    def _joined(self) -> Piece:
+    def _joined(self) -> _Joined:
         times, states, origins = zip(*self._pieces, strict=True)
-        repeated = np.repeat(origins, [len(part) for part in times], axis=0)
-        return Piece(np.concatenate(times), np.concatenate(states), repeated)
+        zero = np.zeros(states[0].shape[-1])
+        rows = [zero if origin is None else origin for origin in origins]
+        repeated = np.repeat(rows, [len(part) for part in times], axis=0)
+        return _Joined(np.concatenate(times), np.concatenate(states), repeated)
 
     def _split(self, positions: ArrayLike) -> tuple[Array, Array]:
         positions = np.atleast_1d(np.asarray(positions, dtype=float))
@@ -51,7 +66,7 @@ class Path:
     def centred_states(self, positions: ArrayLike) -> tuple[Array, Array]:
         """Origins and offsets, whose sum would lose the offsets to rounding."""
         steps, theta = self._split(positions)
-        return self._joined.origin[steps], _horner(self._joined.states[steps], theta[:, None])
+        return self._joined.origins[steps], _horner(self._joined.states[steps], theta[:, None])
 
     def states(self, positions: ArrayLike) -> Array:
         return np.add(*self.centred_states(positions))

@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 
 from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
-from flowsim.compiled.linear import has_positive_minors
 from flowsim.results.path import Piece
 from flowsim.solvers.system import EPSILON, System, jacobian_error
 
@@ -91,7 +90,7 @@ def rounding_share(y: Array, noise: Array, length: int, size: float) -> float:
     return worst / size if size > 0 else 0.0
 
 
-@kernel
+@inlined
 def stays_in_basin(jacobian: Array, move: Array, before: Array, after: Array, noise: Array) -> bool:
     """Whether every signal changed almost linearly.
 
@@ -136,7 +135,16 @@ def resolves_growth(
             scratch[j, j] += inertia[j] / span + margin * abs(feedback[j, j]) + 1e-300
         else:
             scratch[j, j] = 1.0
-    return has_positive_minors(scratch)
+    # Elimination without pivoting: Cholesky's test, where K is symmetric.
+    for k in range(len(scratch)):
+        if not scratch[k, k] > 0:
+            return False
+        for j in range(k + 1, len(scratch)):
+            if scratch[j, k] != 0:
+                multiplier, source, target = scratch[j, k] / scratch[k, k], scratch[k, k:], scratch[j, k:]
+                for i in range(len(target)):
+                    target[i] -= multiplier * source[i]
+    return True
 
 
 @inlined

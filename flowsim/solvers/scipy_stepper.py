@@ -47,9 +47,9 @@ class ScipyStepper:
         self.pieces: list[Piece] = []
         self.t = self.overshoot = self.crossing_error = 0.0
         self.evaluations, self.error = 0, np.zeros(len(z))
-        self.recentre(system, np.zeros(len(z)), z)
+        self.recentre(system, None, z)
 
-    def recentre(self, system: System, origin: Array, z: Array) -> None:
+    def recentre(self, system: System, origin: Array | None, z: Array) -> None:
         self._system, self._origin = system, origin
         self._move_to(self.t, z.copy(), lambda y: self._law(y[: self._m]))
 

@@ -10,8 +10,9 @@ import numpy as np
 
 from flowsim.arguments import Array
 from flowsim.compiled import tape as tapes
-from flowsim.compiled.jit import entry, inlined, kernel
-from flowsim.compiled.tape import Tape, run
+from flowsim.compiled.jit import entry, inlined
+from flowsim.compiled.lanes import Lanes, fill, load, store
+from flowsim.compiled.tape import Tape, differentiate, evaluate, widen
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -39,93 +40,77 @@ def jacobian_error(system: System) -> float:
 
 
 @inlined
-def evaluate_signals(system: System, t: float, z: Array, y: Array) -> None:
+def evaluate_signals(system: System, t: Lanes, z: Array, y: Array, first_lane: int) -> None:
     gradient, signals = system.gradient, system.signals
     n = len(gradient.outputs)
     for i in range(n):
-        gradient.registers[i] = z[i]
-    run(gradient.code, 0, gradient.value_length, gradient.registers, gradient.callback)
+        store(gradient.registers, i, load(z, i))
+    evaluate(gradient, first_lane)
     for i in range(len(z)):
-        signals.registers[i] = z[i]
+        store(signals.registers, i, load(z, i))
     for i in range(n):
-        signals.registers[len(z) + i] = gradient.registers[gradient.outputs[i]]
-    signals.registers[len(z) + n] = t
-    if signals.value_length:
-        run(signals.code, 0, signals.value_length, signals.registers, signals.callback)
+        store(signals.registers, len(z) + i, load(gradient.registers, gradient.outputs[i]))
+    store(signals.registers, len(z) + n, t)
+    evaluate(signals, first_lane)
     for i in range(len(signals.outputs)):
-        y[i] = signals.registers[signals.outputs[i]]
+        store(y, i, load(signals.registers, signals.outputs[i]))
 
 
 @inlined
-def _run_jacobian(tape: Tape) -> None:
-    if tape.value_length < len(tape.code):
-        run(tape.code, tape.value_length, len(tape.code), tape.registers, tape.callback)
-
-
-@kernel
-def differentiate_signals(gradient: Tape, signals: Tape, hessian: Array, jacobian: Array) -> None:
-    """H = ∂y/∂z, by columns, at the point that was evaluated last. ``hessian`` is scratch."""
-    _run_jacobian(gradient)
-    _run_jacobian(signals)
+def differentiate_signals(system: System, hessian: Array, jacobian: Array, first_lane: int) -> None:
+    """H = ∂y/∂z, by columns, at the points that were evaluated last. ``hessian`` is scratch."""
+    gradient, signals = system.gradient, system.signals
+    differentiate(gradient, first_lane)
+    differentiate(signals, first_lane)
     for k in range(len(gradient.entries)):
         i, j = gradient.entries[k, 0], gradient.entries[k, 1]
-        hessian[i, j] = gradient.registers[gradient.entries[k, 2]]
+        store(hessian[i], j, load(gradient.registers, gradient.entries[k, 2]))
     d, n = len(jacobian), len(gradient.outputs)
     for j in range(d):
         for i in range(jacobian.shape[1]):
-            jacobian[j, i] = 0.0
+            store(jacobian[j], i, 0.0)
     for k in range(len(signals.entries)):
         i, source = signals.entries[k, 0], signals.entries[k, 1]
-        slope = signals.registers[signals.entries[k, 2]]
+        slope = load(signals.registers, signals.entries[k, 2])
         if source < d:
-            jacobian[source, i] += slope
+            store(jacobian[source], i, load(jacobian[source], i) + slope)
         elif source < d + n:
             for j in range(n):
-                jacobian[j, i] += slope * hessian[source - d, j]
+                store(jacobian[j], i, load(jacobian[j], i) + slope * load(hessian[source - d], j))
 
 
 @inlined
-def evaluate_field(field: Tape, t: float, channels: Array, velocity: Array) -> None:
+def evaluate_field(field: Tape, t: Lanes, channels: Array, velocity: Array) -> None:
     for j in range(len(channels)):
-        field.registers[j] = channels[j]
-    field.registers[len(channels)] = t
-    run(field.code, 0, field.value_length, field.registers, field.callback)
+        store(field.registers, j, load(channels, j))
+    store(field.registers, len(channels), t)
+    evaluate(field, 0)
     for i in range(len(velocity)):
-        velocity[i] = field.registers[field.outputs[i]]
-
-
-@inlined
-def differentiate_field(field: Tape, slopes: Array) -> None:
-    """The value of each of the field's entries, at the point that was evaluated last."""
-    _run_jacobian(field)
-    for k in range(len(slopes)):
-        slopes[k] = field.registers[field.entries[k, 2]]
+        store(velocity, i, load(field.registers, field.outputs[i]))
 
 
 @entry
-def _evaluate(
-    system: System, t: float, z: Array, y: Array, hessian: Array, jacobian: Array
-) -> None:
-    evaluate_signals(system, t, z, y)
+def _evaluate(system: System, t: float, z: Array, y: Array, hessian: Array, jacobian: Array) -> None:
+    evaluate_signals(system, fill(t), z, y, 3)
     if len(jacobian):
-        differentiate_signals(system.gradient, system.signals, hessian, jacobian)
+        differentiate_signals(system, hessian, jacobian, 3)
 
 
-_UNWANTED = np.empty((0, 0))
+_UNWANTED = np.empty((0, 0, 4))
 
 
 def signals_at(system: System, t: float, z: Array) -> Array:
-    y = np.empty(len(system.signals.outputs))
-    _evaluate(system, t, z, y, _UNWANTED, _UNWANTED)
-    return y
+    y = np.empty((len(system.signals.outputs), 4))
+    _evaluate(system, t, widen(z), y, _UNWANTED, _UNWANTED)
+    return y[:, 3].copy()
 
 
 def linearise(system: System, t: float, z: Array) -> tuple[Array, Array, Array]:
     """The signals, their Jacobian, and the gradient's Jacobian."""
-    n, y = len(system.gradient.outputs), np.empty(len(system.signals.outputs))
-    hessian, jacobian = np.zeros((n, n)), np.empty((len(z), len(y)))
-    _evaluate(system, t, z, y, hessian, jacobian)
-    return y, jacobian.T, hessian
+    n, y = len(system.gradient.outputs), np.empty((len(system.signals.outputs), 4))
+    hessian, jacobian = np.zeros((n, n, 4)), np.empty((len(z), len(y), 4))
+    _evaluate(system, t, widen(z), y, hessian, jacobian)
+    return y[:, 3].copy(), jacobian[:, :, 3].T.copy(), hessian[:, :, 3]
 
 
 def field_at(system: System, t: float, y: Array, u: Array) -> Array:

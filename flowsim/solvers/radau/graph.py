@@ -6,26 +6,35 @@ magnitudes; the caller supplies the sign or direction.
 """
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from flowsim.arguments import Array
-from flowsim.compiled.jit import inlined, kernel
+from flowsim.compiled.jit import inlined
+from flowsim.compiled.lanes import (
+    Lanes,
+    all_of,
+    exp,
+    fill,
+    larger,
+    load,
+    magnitude,
+    rough_log,
+    smaller,
+    store,
+    where,
+)
 from flowsim.flows.law import Law
 
-# With Tₖ = gainₖ·size^exponentₖ over the positive exponents:
-POINT = np.dtype(
-    [
-        ("log", float),  # log size, which stays finite when size underflows
-        ("size", float),  # |r|
-        ("push", float),  # Σ Tₖ
-        ("slope", float),  # its first derivative in log size
-        ("bend", float),  # and its second
-        ("jump", float),  # what the sign term adds to push; anything up to its gain at r = 0
-    ]
-)
-Point = Any  # a record of that type
+# The rows of a point, with Tₖ = gainₖ·size^exponentₖ over the positive exponents.
+LOG = 0  # log size, which stays finite when size underflows
+SIZE = 1  # |r|
+PUSH = 2  # Σ Tₖ
+SLOPE = 3  # its first derivative in log size
+BEND = 4  # and its second
+STRENGTH = 5  # |u|: the push, plus the sign term, which is anything up to its gain at r = 0
+POINT_ROWS = 6
 
 
 class LawTable(NamedTuple):
@@ -47,75 +56,69 @@ def tabulate(law: Law, drive_length: int) -> LawTable:
 
 
 @inlined
-def _evaluate(terms: Array, point: Point, log: float) -> None:
-    push = slope = bend = 0.0
+def _powers(terms: Array, log: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    push = slope = bend = fill(0.0)
     for k in range(len(terms)):
         exponent = terms[k, 1]
-        term = terms[k, 0] * math.exp(exponent * log)
-        push += term
-        slope += exponent * term
-        bend += exponent * exponent * term
-    point.log, point.size = log, math.exp(log)
-    point.push, point.slope, point.bend = push, slope, bend
+        term = terms[k, 0] * exp(exponent * log)
+        push, slope, bend = push + term, slope + exponent * term, bend + exponent * exponent * term
+    return push, slope, bend
 
 
-@kernel
-def _least_root(terms: Array, c: float, target: float) -> float:
+@inlined
+def _least_root(terms: Array, c: float, target: Lanes) -> Lanes:
     """An upper bound on log size: no one term of w can exceed w."""
-    log_target = least = math.log(target)
+    log_target = least = rough_log(target)
     for k in range(len(terms)):
-        least = min(least, (log_target - math.log(c) - math.log(terms[k, 0])) / terms[k, 1])
+        least = smaller((log_target - (math.log(c) + math.log(terms[k, 0])) + 1e-5) / terms[k, 1], least + 1e-5)
     return least
 
 
-@kernel
-def _search(terms: Array, point: Point, c: float, target: float) -> None:
-    """Newton's iteration on log w against log size. It is convex, so converges from above."""
-    for _ in range(50):
-        current = point.size + c * point.push
-        step = math.log(target / current) * current / (point.size + c * point.slope)
-        if not math.isfinite(step):
-            _evaluate(terms, point, _least_root(terms, c, target))
-            continue
-        log = point.log + step
-        _evaluate(terms, point, min(log, _least_root(terms, c, target)) if step > 1 else log)
-        # What remains is of second order in this step, and the caller's own iteration takes it up.
-        if (
-            abs(point.size + c * point.push - target)
-            <= 0.02 * min(abs(current - target), 0.01 * target) + 1e-12 * target
-        ):
-            return
-
-
 @inlined
-def project(law: LawTable, point: Point, c: float, w: float) -> None:
-    """Move ``point`` to where size + c·(push + jump) = w."""
+def project(law: LawTable, point: Array, c: float, w: Lanes, slack: float) -> None:
+    """Move ``point`` to where size + c·strength = w, or to within ``slack`` of the distance.
+
+    This is Halley's iteration on log w against log size. That is convex, so it converges.
+    """
     target = w - c * law.jump
-    if target <= 0:
-        point.log, point.size, point.push, point.slope, point.bend = -math.inf, 0.0, 0.0, 0.0, 0.0
-        point.jump = w / c if w > 0 else 0.0
-        return
-    point.jump = law.jump
-    rate = point.size + c * point.slope
-    step = (target - point.size - c * point.push) / rate
-    if not abs(step) * law.highest < 5e-5:
-        _search(law.terms, point, c, target)
-        return
-    # A Taylor step is cheaper, and free of the rounding in exp(exponent·log).
-    step -= 0.5 * step * step * (point.size + c * point.bend) / rate
-    point.log += step
-    point.size += step * (1 + 0.5 * step) * point.size
-    point.push += step * (point.slope + 0.5 * step * point.bend)
-    point.slope += step * point.bend
+    at_zero = target <= 1e-307
+    log, size = load(point, LOG), load(point, SIZE)
+    push, slope, bend = load(point, PUSH), load(point, SLOPE), load(point, BEND)
+    allowed = slack * smaller(magnitude(target - size - c * push), 0.1 * target)
+    for iteration in range(30):
+        current, per_rate = size + c * push, 1.0 / (size + c * slope)
+        step, curvature = (target - current) * per_rate, (size + c * bend) * per_rate
+        if all_of(at_zero | (magnitude(step) * law.highest < 5e-5)):
+            # A Taylor step is cheaper, and free of the rounding in exp(exponent·log).
+            step -= 0.5 * step * step * curvature
+            log, size = log + step, size + step * (1.0 + 0.5 * step) * size
+            push, slope = push + step * (slope + 0.5 * step * bend), slope + step * bend
+            break
+        if iteration > 0 and all_of(at_zero | (magnitude(target - current) <= allowed)):
+            break
+        step = rough_log(target / current) * (current * per_rate)
+        correction = 0.5 * step * (curvature - 1.0 / (current * per_rate))
+        step = step / (1.0 + smaller(larger(correction, -0.3), 0.3))
+        log += step
+        if not all_of(at_zero | ((step < 1.0) & (log > -1e300))):
+            bound = _least_root(law.terms, c, target)
+            log = where(log > -1e300, smaller(log, bound), bound)
+        size = exp(log)
+        push, slope, bend = _powers(law.terms, log)
+    store(point, LOG, where(at_zero, -math.inf, log))
+    store(point, SIZE, where(at_zero, 0.0, size))
+    store(point, PUSH, where(at_zero, 0.0, push))
+    store(point, SLOPE, where(at_zero, 0.0, slope))
+    store(point, BEND, where(at_zero, 0.0, bend))
+    store(point, STRENGTH, where(at_zero, smaller(w / c, law.jump), push + law.jump))
 
 
 @inlined
-def tangent(law: LawTable, point: Point, c: float) -> tuple[float, float]:
+def tangent(law: LawTable, point: Array, c: float) -> tuple[Lanes, Lanes]:
     """d|r|/dw and d|u|/dw."""
-    rate = point.size + c * point.slope
-    if rate > 0:
-        return point.size / rate, point.slope / rate
+    size, slope = load(point, SIZE), load(point, SLOPE)
+    rate = size + c * slope
     # At the origin any split is a generalised derivative. An even one keeps the stage matrix
     # regular for a variable that nothing acts on.
     share = 0.0 if law.jump > 0 else 0.5
-    return share, (1 - share) / c
+    return where(rate > 0.0, size / rate, share), where(rate > 0.0, slope / rate, (1 - share) / c)

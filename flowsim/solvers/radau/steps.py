@@ -4,123 +4,38 @@ import math
 
 from flowsim.arguments import Array
 from flowsim.compiled.jit import entry, inlined, kernel
-from flowsim.compiled.linear import multiply, norm
-from flowsim.compiled.tape import Indices
-from flowsim.solvers.control import (
-    Goal,
-    Stop,
-    growth_per_step,
-    measure_noise,
-    next_step_factor,
-    reason_to_stop,
-    resolves_growth,
-    rounding_share,
-    slack,
-    stays_in_basin,
-)
+from flowsim.compiled.lanes import all_of, lane, load, norms, store
+from flowsim.solvers.control import Goal, Stop, next_step_factor, reason_to_stop, stays_in_basin
 from flowsim.solvers.radau.errors import local_error, transport_error
-from flowsim.solvers.radau.stages import place, solve_stages
-from flowsim.solvers.radau.tableau import DENSE, NODES, interpolate
-from flowsim.solvers.radau.workspace import Graph, Progress, Work
-from flowsim.solvers.system import (
-    EPSILON,
-    System,
-    differentiate_field,
-    differentiate_signals,
-    evaluate_field,
-    evaluate_signals,
-    has_constant_jacobian,
-)
+from flowsim.solvers.radau.nodes import adopt_end, is_stable, linearise_end, prepare
+from flowsim.solvers.radau.stages import solve_stages
+from flowsim.solvers.radau.tableau import DENSE, NODES, combine, interpolate
+from flowsim.solvers.radau.workspace import Progress, Work
+from flowsim.solvers.system import EPSILON, System, has_constant_jacobian
 
 
 @inlined
-def _copy(source: Array, target: Array) -> None:
-    for i in range(len(source)):
-        target[i] = source[i]
-
-
-@kernel
-def _find_feedback(entries: Indices, slopes: Array, jacobian: Array, feedback: Array) -> bool:
-    """K = −H·∂F/∂u. Returns whether H is finite."""
-    m, signals = len(feedback), jacobian.shape[1]
-    for j in range(m):
-        for i in range(m):
-            feedback[j, i] = 0.0
-    for e in range(len(entries)):
-        j = entries[e, 1] - signals
-        for i in range(m if 0 <= j < m else 0):
-            feedback[j, i] -= jacobian[entries[e, 0], i] * slopes[e]
-    total = 0.0
-    for j in range(len(jacobian)):
-        for i in range(signals):
-            total += 0 * jacobian[j, i]
-    return total == 0
+def _is_linear(system: System) -> bool:
+    return has_constant_jacobian(system) and system.field.constant
 
 
 @inlined
-def _resolves_growth(system: System, graph: Graph, work: Work, s: int, h: float) -> bool:
-    inertia = work.y_scratch[: len(work.feedback)]
-    for i in range(len(inertia)):
-        point = graph.points[s, i if graph.law.group == 1 else 0]
-        inertia[i] = point.size / (point.push + point.jump) if graph.channels[s, i] != 0 else -1.0
-    span = h / growth_per_step(work.progress[0].rtol)
-    return resolves_growth(work.feedback, inertia, span, slack(system), work.square)
-
-
-@inlined
-def _take_stock(graph: Graph, work: Work) -> None:
-    progress, m = work.progress[0], len(work.feedback)
-    progress.size = norm(graph.channels[0], 0, m)
-    measure_noise(work.jacobians[0], work.z, work.noise)
-    progress.rounding = rounding_share(graph.channels[0], work.noise, m, progress.size)
-
-
-@inlined
-def _prepare(system: System, graph: Graph, work: Work) -> bool:
-    """Evaluate the system at node 0. Returns whether a step can start from there."""
-    progress = work.progress[0]
-    evaluate_signals(system, progress.t, work.z, work.signals[0])
-    differentiate_signals(system.gradient, system.signals, work.hessian, work.jacobians[0])
-    progress.evaluations += 1
-    if progress.last_h == 0:  # later on, the channels know a sliding u better than law(r) does
-        _copy(work.signals[0], graph.channels[0])
-        for i in range(len(work.noise)):
-            work.y_scratch[i] = 0.0
-        for group in range(len(graph.mix)):
-            graph.mix[group] = 0.0
-        for j in range(len(work.noise), graph.channels.shape[1]):
-            graph.channels[0, j] = 0.0
-        place(graph, 0, work.y_scratch)
-    evaluate_field(system.field, progress.t, graph.channels[0], work.velocity[0])
-    differentiate_field(system.field, work.field_slopes[0])
-    finite = _find_feedback(
-        system.field.entries, work.field_slopes[0], work.jacobians[0], work.feedback
-    )
-    _take_stock(graph, work)
-    speed = norm(work.velocity[0], 0, len(work.z))
-    if progress.last_h == 0:
-        progress.decade_size = progress.size
-        progress.h = 1e-3 * max(norm(work.z, 0, len(work.z)), 1.0) / speed if speed > 0 else 1e-3
-    return finite and math.isfinite(speed + progress.size)
-
-
-@inlined
-def _limit_step(system: System, graph: Graph, work: Work, goal: Goal) -> float:
-    progress, m = work.progress[0], len(work.feedback)
+def _limit_step(system: System, work: Work, goal: Goal) -> float:
+    progress, start = work.progress[0], work.start
     h = min(progress.h, goal.horizon - progress.t)
     if goal.level >= 0:
-        move, change = work.z_scratch[0], work.y_scratch
-        for i in range(len(move)):
-            move[i] = h * work.velocity[0, i]
-        multiply(work.jacobians[0], move, change)
         folds = 0.0  # by how many e-folds ‖r‖ would fall, at its present rate
-        for i in range(m):
-            folds -= graph.channels[0, i] / progress.size * change[i] / progress.size
+        for i in range(len(start.feedback)):
+            change = 0.0
+            for j in range(len(start.z)):
+                change += start.jacobian[j, i] * (h * start.velocity[j])
+            folds -= start.channels[i, 3] / progress.size * change
+        folds /= progress.size
         # At exponent e, r would arrive after 1/(1 − e) such e-folds. Stop short of that.
-        most = min(2.3, 0.85 / max(1 - graph.law.lowest, 1e-3)) if progress.last_h > 0 else 0.1
+        most = min(2.3, 0.85 / max(1 - work.graph.law.lowest, 1e-3)) if progress.last_h > 0 else 0.1
         if folds > most:
             h *= most / folds
-    while h > 0 and not _resolves_growth(system, graph, work, 0, h):
+    while h > 0 and not (progress.monotone or is_stable(system, work, start.feedback, start.points, start.channels, h)):
         h *= 0.7
     return h
 
@@ -138,60 +53,72 @@ def _tolerance(progress: Progress) -> float:
 
 @kernel
 def _crossing(channels: Array, level: float, r: Array) -> float:
-    """The share of the step after which ‖r‖ first meets ``level``, or 2 if it does not."""
-    first = 1
-    while first < 4 and norm(channels[first], 0, len(r)) > level:
-        first += 1
-    if first == 4:
-        return 2.0
-    before, after = NODES[first - 1], NODES[first]
-    for _ in range(45):
-        middle = 0.5 * (before + after)
+    """The share of the step after which ‖r‖ first meets ``level``, given that a stage does."""
+    theta = load(NODES, 0)
+    for _ in range(20):
         for i in range(len(r)):
-            r[i] = interpolate(channels, i, middle)
-        before, after = (middle, after) if norm(r, 0, len(r)) > level else (before, middle)
-    return after
+            store(r, i, interpolate(load(channels, i), theta))
+        sizes, first = norms(r, 0, len(r)), 1
+        while first < 3 and lane(sizes, first) > level:
+            first += 1
+        before, after = lane(theta, first - 1), lane(theta, first)
+        theta = before + (after - before) * load(NODES, 0)
+    return lane(theta, 3)
 
 
 @inlined
-def _lands_well(graph: Graph, work: Work, goal: Goal, h: float) -> bool:
+def _lands_well(work: Work, goal: Goal, h: float) -> bool:
     """Interpolation is most accurate near the step's end, so a step that overshoots is redone."""
-    progress, m = work.progress[0], len(work.feedback)
-    share = _crossing(graph.channels, goal.level, work.y_scratch[:m]) if goal.exact else 2.0
+    progress, m = work.progress[0], len(work.start.feedback)
+    progress.overshoot = 0.0
+    if not goal.exact or all_of(norms(work.graph.channels, 0, m) > goal.level):
+        return True
+    share = _crossing(work.graph.channels, goal.level, work.stages.residual[:m])
     if share < 0.97 and progress.landings < 4:
         progress.landings += 1
         progress.h = h * share * 1.005
         return False
-    progress.overshoot = max(0.0, 1 - share)
+    progress.overshoot = 1 - share
     return True
 
 
 @inlined
-def _attempt(system: System, graph: Graph, work: Work, goal: Goal, h: float) -> int:
+def _judge_end(system: System, work: Work, h: float) -> int:
+    """Linearise at the step's end, and make sure that it is no spurious root."""
+    progress, graph = work.progress[0], work.graph
+    finite, monotone = (True, progress.monotone) if _is_linear(system) else linearise_end(system, work)
+    if not finite:
+        return Stop.NON_FINITE.value
+    if not (monotone or is_stable(system, work, work.scratch.feedback, graph.points, graph.channels, 0.5 * h)):
+        return Stop.STALLED.value
+    progress.monotone = monotone
+    return Stop.GOING.value
+
+
+@inlined
+def _attempt(system: System, work: Work, goal: Goal, h: float) -> int:
     """Try a step, and set the size of the next. Returns GOING if it is good."""
-    progress, m = work.progress[0], len(work.feedback)
+    progress, start, stages = work.progress[0], work.start, work.stages
     tolerance = _tolerance(progress)
     scale = progress.size if goal.level >= 0 else goal.ceiling
     progress.h = 0.4 * h
-    outcome = solve_stages(system, graph, work, h, 0.1 * tolerance, scale)
+    outcome = solve_stages(system, work, h, 0.1 * tolerance, scale)
     if outcome != Stop.GOING.value:
         return outcome
-    size = norm(graph.channels[3], 0, m)
+    size = lane(norms(work.graph.channels, 0, len(start.feedback)), 3)
     if goal.level >= 0 and size < 0.01 * progress.size:
         return Stop.STALLED.value
-    error = local_error(graph, work, h, max(scale, size)) / tolerance
+    error = local_error(work, h, max(scale, size)) / tolerance
     if not error <= 1:
         progress.h = h * max(0.2, 0.8 * error**-0.25) if math.isfinite(error) else 0.2 * h
         return Stop.STALLED.value
-    if not has_constant_jacobian(system):
-        for s in range(1, 4):
-            before, after = work.signals[0], work.signals[s]
-            if not stays_in_basin(work.jacobians[0], work.moves[s], before, after, work.noise):
-                progress.h = 0.6 * h
-                return Stop.STALLED.value
-    if not _lands_well(graph, work, goal, h):
+    for s in range(1, 1 if has_constant_jacobian(system) else 4):
+        if not stays_in_basin(start.jacobian, stages.moves[:, s], start.signals, stages.signals[:, s], start.noise):
+            progress.h = 0.6 * h
+            return Stop.STALLED.value
+    if not _lands_well(work, goal, h):
         return Stop.STALLED.value
-    outcome = _judge_end(system, graph, work, h)
+    outcome = _judge_end(system, work, h)
     if outcome == Stop.GOING.value:
         ratio = h / progress.last_h if progress.last_h > 0 else 1.0
         progress.h = h * next_step_factor(error, progress.last_error, ratio)
@@ -200,58 +127,28 @@ def _attempt(system: System, graph: Graph, work: Work, goal: Goal, h: float) -> 
 
 
 @inlined
-def _judge_end(system: System, graph: Graph, work: Work, h: float) -> int:
-    """Linearise at the step's end, and make sure that it is no spurious root."""
-    entries, end = system.field.entries, 0 if has_constant_jacobian(system) else 3
-    if end:
-        differentiate_signals(system.gradient, system.signals, work.hessian, work.jacobians[3])
-    differentiate_field(system.field, work.field_slopes[3])
-    if not _find_feedback(entries, work.field_slopes[3], work.jacobians[end], work.feedback):
-        outcome = Stop.NON_FINITE.value
-    elif not _resolves_growth(system, graph, work, 3, 0.5 * h):
-        outcome = Stop.STALLED.value
-    else:
-        return Stop.GOING.value
-    _find_feedback(entries, work.field_slopes[0], work.jacobians[0], work.feedback)
-    return outcome
-
-
-@inlined
 def _record(work: Work, h: float, times: Array, polynomials: Array) -> None:
     progress = work.progress[0]
     step = progress.recorded
     times[step, 0], times[step, 1] = progress.t, h
-    for i in range(len(work.z)):
-        polynomials[step, 0, i] = work.z[i]
+    for i in range(len(work.start.z)):
+        coefficients = combine(DENSE, h * load(work.stages.velocity, i))
+        polynomials[step, 0, i] = work.start.z[i]
         for j in range(4):
-            total = 0.0
-            for k in range(4):
-                total += DENSE[j, k] * (h * work.velocity[k, i])
-            polynomials[step, j + 1, i] = total
+            polynomials[step, j + 1, i] = lane(coefficients, j)
     progress.recorded += 1
 
 
 @inlined
-def _accept(system: System, graph: Graph, work: Work, goal: Goal, h: float) -> None:
-    """Make node 3 the start of the next step."""
-    progress, z = work.progress[0], work.z
+def _accept(system: System, work: Work, goal: Goal, h: float) -> None:
+    progress, z, z_low = work.progress[0], work.start.z, work.start.z_low
     progress.t = goal.horizon if h >= goal.horizon - progress.t else progress.t + h
     progress.last_h = h
     for i in range(len(z)):
-        before, move = z[i], work.moves[3, i] + work.z_low[i]
+        before, move = z[i], work.stages.moves[i, 3] + z_low[i]
         z[i] = before + move
-        work.z_low[i] = (before - z[i]) + move
-    for s in range(4):
-        _copy(graph.channels[s], work.last_channels[s])
-    _copy(graph.channels[3], graph.channels[0])
-    _copy(work.signals[3], work.signals[0])
-    _copy(work.velocity[3], work.velocity[0])
-    _copy(work.field_slopes[3], work.field_slopes[0])
-    for j in range(0 if has_constant_jacobian(system) else len(z)):
-        _copy(work.jacobians[3, j], work.jacobians[0, j])
-    for group in range(len(graph.mix)):
-        graph.points[0, group] = graph.points[3, group]
-    _take_stock(graph, work)
+        z_low[i] = (before - z[i]) + move
+    adopt_end(work, not _is_linear(system))
     progress.decade_age += h
     if progress.size < 0.1 * progress.decade_size:
         progress.last_decade, progress.decade_age = progress.decade_age, 0.0
@@ -260,24 +157,24 @@ def _accept(system: System, graph: Graph, work: Work, goal: Goal, h: float) -> N
 
 @inlined
 def _barely_moves(work: Work, h: float) -> bool:
-    for i in range(len(work.z)):
-        if abs(h * work.velocity[0, i]) > 4 * EPSILON * abs(work.z[i]):
+    for i in range(len(work.start.z)):
+        if abs(h * work.start.velocity[i]) > 4 * EPSILON * abs(work.start.z[i]):
             return False
     return True
 
 
 @entry
-def advance(
-    system: System, graph: Graph, work: Work, goal: Goal, times: Array, polynomials: Array
-) -> int:
+def advance(system: System, work: Work, goal: Goal, times: Array, polynomials: Array) -> int:
     """Step until there is a reason to stop. GOING means that the path's buffers are full."""
     progress = work.progress[0]
     usable, failure = True, Stop.STALLED.value
     if not progress.ready:
-        usable = progress.ready = _prepare(system, graph, work)
+        usable = progress.ready = prepare(system, work)
     pause = progress.evaluations + 30 * len(times)  # rejected steps take time too
     while True:
-        radius = norm(work.z, 0, len(work.z))
+        radius = 0.0
+        for value in work.start.z:
+            radius = max(radius, abs(value))
         reason = reason_to_stop(goal, progress.t, radius, progress.size, progress.rounding)
         if not usable and reason != Stop.BELOW.value:
             return Stop.NON_FINITE.value
@@ -287,14 +184,14 @@ def advance(
             return Stop.BUDGET.value
         if progress.recorded == len(times) or progress.evaluations > pause:
             return Stop.GOING.value
-        h = _limit_step(system, graph, work, goal)
+        h = _limit_step(system, work, goal)
         if not 1e-315 < h < math.inf:
             return failure
-        outcome = _attempt(system, graph, work, goal, h)
+        outcome = _attempt(system, work, goal, h)
         if outcome == Stop.GOING.value:
-            transport_error(system, graph, work, h)
+            transport_error(system.field, work, h)
             _record(work, h, times, polynomials)
-            _accept(system, graph, work, goal, h)
+            _accept(system, work, goal, h)
             if progress.overshoot > 0:
                 return Stop.BELOW.value
         else:

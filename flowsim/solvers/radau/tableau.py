@@ -1,47 +1,55 @@
 """Radau IIA with three stages: order 5, L-stable and stiffly accurate.
 
-Node 0 is the start of the step, and nodes 1 to 3 are the stages.
+Lane 0 is the start of the step, and lanes 1 to 3 are the stages. Each table here has rows of
+four lanes.
 """
 
 import numpy as np
 
 from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
+from flowsim.compiled.lanes import Lanes, Mask, lane, load
 
-NODES = np.array([0.0, (4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
+_NODES = np.array([0.0, (4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
+NODES = _NODES[None]
 
+# Row j holds the coefficient of θ^j in each Lagrange polynomial.
+_BASIS = np.linalg.inv(np.vander(_NODES, increasing=True))
+_STAGE_BASIS = np.linalg.inv(np.vander(_NODES[1:], increasing=True))
+_BUTCHER = _NODES[1:, None] ** np.arange(1, 4) / np.arange(1, 4) @ _STAGE_BASIS
 
-def _lagrange_coefficients(nodes: Array) -> Array:
-    """Row j holds the coefficient of θ^j in each Lagrange polynomial."""
-    return np.linalg.inv(np.vander(nodes, increasing=True))
+# Z = z + h·Σₖ COLLOCATION[k]·Fₖ
+COLLOCATION = np.pad(_BUTCHER.T, (1, 0)).copy()
 
-
-_STAGE_BASIS = _lagrange_coefficients(NODES[1:])
-_BASIS = np.ascontiguousarray(_lagrange_coefficients(NODES))
-
-# Z[s] = z + h·Σ COLLOCATION[s, k]·F[k], counting stages from 0.
-COLLOCATION = NODES[1:, None] ** np.arange(1, 4) / np.arange(1, 4) @ _STAGE_BASIS
-
-# z(θ) = z + h·Σ θ^(j+1)·DENSE[j, k]·F[k], over all four nodes.
-DENSE = _BASIS / np.arange(1, 5)[:, None]
+# Σₖ DENSE[k]·Fₖ holds the coefficients of θ to θ⁴ in (z(θ) − z)/h.
+DENSE = (_BASIS / np.arange(1, 5)[:, None]).T.copy()
+_POWERS = _BASIS.T.copy()
 
 # F at the start, less the stages' extrapolation back to it.
-DEFECT = np.concatenate([[1.0], -_STAGE_BASIS[0]])
+DEFECT = np.append(1.0, -_STAGE_BASIS[0])[None]
 
-# The real eigenpair of COLLOCATION. Along this vector the stage matrix acts as 1 − h·γ·∂F/∂z.
-_values, _vectors = np.linalg.eig(COLLOCATION)
+# The real eigenpair of the Butcher matrix. Along it the stage matrix acts as 1 − h·γ·∂F/∂z.
+_values, _vectors = np.linalg.eig(_BUTCHER)
 _real = np.argmin(np.abs(_values.imag))
 GAMMA = float(_values[_real].real)
-FILTER = np.array((_vectors[:, _real] / _vectors[2, _real]).real)
+FILTER = np.append(0.0, (_vectors[:, _real] / _vectors[2, _real]).real)[None]
+
+IDENTITY = np.eye(4)
 
 
 @inlined
-def interpolate(samples: Array, column: int, theta: float) -> float:
-    """The cubic through a column's values at the four nodes."""
-    total = 0.0
-    for k in range(4):
-        weight = _BASIS[0, k] + theta * (
-            _BASIS[1, k] + theta * (_BASIS[2, k] + theta * _BASIS[3, k])
-        )
-        total += weight * samples[k, column]
-    return total
+def is_stage() -> Mask:
+    return load(NODES, 0) > 0.0
+
+
+@inlined
+def combine(table: Array, x: Lanes) -> Lanes:
+    early = load(table, 0) * lane(x, 0) + load(table, 1) * lane(x, 1)
+    return early + (load(table, 2) * lane(x, 2) + load(table, 3) * lane(x, 3))
+
+
+@inlined
+def interpolate(samples: Lanes, theta: Lanes) -> Lanes:
+    """The cubic through values at the four nodes, at four other points."""
+    powers = combine(_POWERS, samples)
+    return lane(powers, 0) + theta * (lane(powers, 1) + theta * (lane(powers, 2) + theta * lane(powers, 3)))

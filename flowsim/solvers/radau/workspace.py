@@ -1,7 +1,7 @@
 """The memory of one run. Python owns it, so that the kernel can return at any step and resume.
 
 Sizes: d for the state, m for the drive, M for the signals, M + m for the channels.
-A leading axis of 4 runs over the start of the step and its three stages.
+A last axis of 4 runs over the start of the step and its three stages.
 """
 
 from typing import Any, NamedTuple
@@ -10,14 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.arguments import Array
-from flowsim.solvers.radau.graph import POINT, LawTable
+from flowsim.solvers.radau.graph import POINT_ROWS, LawTable
 from flowsim.solvers.system import System
 
 PROGRESS = np.dtype(
     [
         ("rtol", float),
         ("budget", np.int64),
-        ("dgetrf", np.int64),
         ("t", float),
         ("h", float),  # the step to try next
         ("last_h", float),  # 0 before the first step
@@ -31,11 +30,27 @@ PROGRESS = np.dtype(
         ("landings", np.int64),
         ("evaluations", np.int64),
         ("recorded", np.int64),  # steps in the current piece of path
-        ("ready", np.bool_),  # what is known at node 0 fits the system
+        ("ready", np.bool_),  # what is known of the start fits the system
+        ("monotone", np.bool_),  # no mode grows there, whatever the law's gain
     ],
     align=True,
 )
 Progress = Any  # a record of that type
+
+
+class Start(NamedTuple):
+    """What is known at the start of the step."""
+
+    z: Array
+    z_low: Array  # what z has lost to rounding: a step may be smaller than its spacing
+    error: Array  # the local errors, carried along the flow
+    velocity: Array
+    signals: Array  # Y(z)
+    noise: Array  # their rounding error
+    jacobian: Array  # H, by columns
+    feedback: Array  # K = −∂ṙ/∂u, by columns
+    channels: Array  # of the last step, so the start's are in lane 3
+    points: Array  # likewise
 
 
 class Graph(NamedTuple):
@@ -46,66 +61,73 @@ class Graph(NamedTuple):
 
     law: LawTable
     mix: Array  # c, for each group
-    points: NDArray[Any]
+    points: Array
     channels: Array
     slopes: Array
     radial: Array
     normal: Array
 
 
-class Work(NamedTuple):
-    progress: NDArray[Any]
-    z: Array
-    z_low: Array  # what z has lost to rounding: a step may be smaller than its spacing
-    error: Array  # the local errors, carried along the flow
+class Stages(NamedTuple):
     velocity: Array
     moves: Array  # Z − z
     signals: Array  # Y(Z), which the channels must match
     jacobians: Array
-    field_slopes: Array
-    last_channels: Array
-    feedback: Array  # K = −∂ṙ/∂u
-    noise: Array
     residual: Array
     matrix: Array
-    pivots: NDArray[np.int32]
+    pivots: NDArray[np.intp]
+
+
+class Scratch(NamedTuple):
+    z: Array  # with lanes
     hessian: Array
-    square: Array  # scratch, m × m
-    z_scratch: Array
-    y_scratch: Array
+    feedback: Array  # at the end of the step
+    square: Array  # m × m
+    per_state: Array
+    per_signal: Array
 
 
-def allocate(system: System, law: LawTable, z: Array) -> tuple[Graph, Work]:
+class Work(NamedTuple):
+    progress: NDArray[Any]
+    start: Start
+    graph: Graph
+    stages: Stages
+    scratch: Scratch
+
+
+def allocate(system: System, law: LawTable, z: Array) -> Work:
     n, d, m = len(system.gradient.outputs), len(z), system.drive_length
     signals, groups, zeros = len(system.signals.outputs), m // law.group, np.zeros
-    graph = Graph(
-        law=law,
-        mix=zeros(groups),
-        points=zeros((4, groups), POINT),
-        channels=zeros((4, signals + m)),
-        slopes=np.ones((4, signals + m)),
-        radial=zeros((4, signals + m)),
-        normal=zeros((4, m)),
-    )
-    work = Work(
-        progress=zeros(1, PROGRESS),
+    points, channels = (groups, POINT_ROWS, 4), (signals + m, 4)
+    start = Start(
         z=z.copy(),
         z_low=zeros(d),
         error=zeros(d),
-        velocity=zeros((4, d)),
-        moves=zeros((4, d)),
-        signals=zeros((4, signals)),
-        jacobians=zeros((4, d, signals)),
-        field_slopes=zeros((4, len(system.field.entries))),
-        last_channels=zeros((4, signals + m)),
-        feedback=zeros((m, m)),
+        velocity=zeros(d),
+        signals=zeros(signals),
         noise=zeros(signals),
-        residual=zeros(3 * signals),
-        matrix=zeros((3 * signals, 3 * signals)),
-        pivots=zeros(3 * signals + 2, np.int32),
-        hessian=zeros((n, n)),
-        square=zeros((m, m)),
-        z_scratch=zeros((2, d)),
-        y_scratch=zeros(signals),
+        jacobian=zeros((d, signals)),
+        feedback=zeros((m, m)),
+        channels=zeros(channels),
+        points=zeros(points),
     )
-    return graph, work
+    graph = Graph(
+        law=law,
+        mix=zeros(groups),
+        points=zeros(points),
+        channels=zeros(channels),
+        slopes=zeros(channels),
+        radial=zeros(channels),
+        normal=zeros((m, 4)),
+    )
+    stages = Stages(
+        velocity=zeros((d, 4)),
+        moves=zeros((d, 4)),
+        signals=zeros((signals, 4)),
+        jacobians=zeros((d, signals, 4)),
+        residual=zeros((signals, 4)),
+        matrix=zeros((signals, 3 * signals, 4)),
+        pivots=zeros(signals, np.intp),
+    )
+    scratch = Scratch(zeros((d, 4)), zeros((n, n, 4)), zeros((m, m)), zeros((m, m)), zeros(d), zeros(signals))
+    return Work(zeros(1, PROGRESS), start, graph, stages, scratch)

@@ -1,0 +1,3 @@
+from flowsim.cli.app import app
+
+app(prog_name="flowsim")

@@ -1,0 +1,1 @@
+"""The flowsim command: flags in, library calls, and tables or JSON out."""

@@ -1,0 +1,1 @@
+"""Holds runs against guarantees, and gives verdicts."""

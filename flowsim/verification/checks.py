@@ -1,0 +1,78 @@
+"""The inequality and the time, each held against one run.
+
+"violated" needs a margin beyond the numerical error, so a bound that is attained holds. An
+error too large to tell gives "inconclusive".
+"""
+
+import math
+
+import numpy as np
+
+from flowsim.arguments import Array
+from flowsim.bounds import Inequality
+from flowsim.results.report import Finding, Verdict
+from flowsim.results.run import Run, Status
+from flowsim.verification.lyapunov import Trace
+
+_RESOLUTION = 1e-3  # within this relative error, a tie counts as holding
+_SMALLEST_V = 1e-280
+
+
+def descent_ratios(trace: Trace, inequality: Inequality) -> tuple[Array, Array]:
+    """−V̇ over what the inequality demands, and its error. inf where V has underflowed."""
+    demanded = inequality.rate(trace.v)
+    ratios = trace.descent / demanded
+    spread = inequality.rate(trace.v + trace.v_error) / demanded - 1
+    errors = 1e-9 + 2 * (trace.descent_error / demanded + np.abs(ratios) * spread)
+    vanished = (np.abs(trace.v) < _SMALLEST_V) | (demanded < 1e-300)
+    return np.where(vanished, np.inf, ratios), np.where(vanished, 0.0, errors)
+
+
+def check_inequality(run: Run, trace: Trace, inequality: Inequality) -> Finding:
+    ratios, errors = descent_ratios(trace, inequality)
+    if (failing := np.flatnonzero(ratios + errors < 1)).size:
+        k = failing[np.argmin((ratios + errors)[failing].round(6))]
+        message = (
+            f"At t = {trace.t[k]:.6g}, where V = {trace.v[k]:.6g}, V falls at only "
+            f"{ratios[k]:.6g} of the claimed rate."
+        )
+        return Finding(Verdict.VIOLATED, message, float(trace.t[k]), trace.z[k])
+    clear = (ratios - errors >= 1) | (errors < _RESOLUTION) | (trace.positions > run.stop)
+    if not clear.all():
+        k = np.argmin(clear)
+        message = f"At t = {trace.t[k]:.6g}, float64 cannot resolve V and its rate."
+        return Finding(Verdict.INCONCLUSIVE, message, float(trace.t[k]), trace.z[k])
+    if run.status != Status.SETTLED:
+        return Finding(Verdict.INCONCLUSIVE, f"The path is incomplete. {run.message}")
+    least = np.nanmin(np.where(errors < 1, ratios, np.inf))
+    if least == math.inf:
+        return Finding(Verdict.HOLDS, "V is zero along the whole path.")
+    return Finding(Verdict.HOLDS, f"V falls at {least:.6g} times the claimed rate, or faster.")
+
+
+def check_time(run: Run, trace: Trace, inequality: Inequality, sharp: bool, rtol: float) -> Finding:
+    """The sharp bound follows from the inequality, so without ``sharp`` only the loosest counts."""
+    bounds = inequality.bounds(trace.v[0] + trace.v_error[0])
+    name = "sharp" if sharp else max(bounds, key=bounds.__getitem__)
+    bound, words = bounds[name], "the sharp bound" if name == "sharp" else "Lemma 1's bound"
+    time = run.stop_time if run.settling_time is None else run.settling_time
+    margin = 10 * (run.time_error or 100 * rtol * run.stop_time)
+    if time - margin > bound * (1 + 1e-9):
+        seen = "is still unsettled" if run.settling_time is None else "settles"
+        message = f"The run {seen} at t = {time:.9g}, beyond {words} of {bound:.9g}."
+        return Finding(Verdict.VIOLATED, message, time, run.z[-1])
+    # A time to a tolerance is held against T(V0) − T(V), or the check would pass too easily.
+    k = np.searchsorted(trace.positions, run.stop)
+    first, last = inequality.clock([trace.v[0] + trace.v_error[0], max(trace.v[k] - trace.v_error[k], 0)])
+    if name == "sharp" and run.stop_time - margin > first - last + 1e-9 * abs(first):
+        message = f"V takes {run.stop_time:.9g} to fall to {trace.v[k]:.3g}, but {first - last:.9g} is claimed."
+        return Finding(Verdict.VIOLATED, message, run.stop_time, run.z[-1])
+    if run.settling_time is None or math.isnan(bound):
+        return Finding(Verdict.INCONCLUSIVE, f"There is no settling time to compare. {run.message}")
+    if bound == math.inf:
+        time, bound, words = run.stop_time, max(first - last, 0) if run.stop_time else 0.0, "the bound"
+    if margin > _RESOLUTION * time and time + margin > bound:
+        message = f"The time {time:.6g} ± {margin:.2g} is too uncertain to hold against {bound:.6g}."
+        return Finding(Verdict.INCONCLUSIVE, message)
+    what = "time to tolerance" if run.settling_time == math.inf else "settling time"
+    return Finding(Verdict.HOLDS, f"The {what} {time:.9g} is within {words} of {bound:.9g}.")
