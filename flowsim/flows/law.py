@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,12 +35,12 @@ class Law:
             )
         object.__setattr__(self, "terms", terms)
 
-    @property
+    @cached_property
     def lowest_exponent(self) -> float:
         """It governs the end of a run: below 1, r reaches zero in a finite time."""
         return min(exponent for _, exponent in self.terms)
 
-    @property
+    @cached_property
     def jump(self) -> float:
         """The gain on the sign: |u| just off r = 0."""
         return math.fsum(gain for gain, exponent in self.terms if exponent == 0)
@@ -52,7 +53,8 @@ class Law:
 
     def strength(self, magnitude: Any) -> Any:
         """|u| as a function of |r|."""
-        return sum(gain * magnitude**exponent for gain, exponent in self.terms)
+        first, *rest = [gain * magnitude**exponent for gain, exponent in self.terms]
+        return sum(rest, first)
 
     def elasticity(self, magnitude: Any) -> Any:
         """d log|u| / d log|r|."""

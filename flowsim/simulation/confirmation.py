@@ -1,4 +1,4 @@
-"""A general solver cannot vouch for its own result on these flows, so a tighter run must."""
+"""When one run is not enough to trust its times."""
 
 import dataclasses
 import math
@@ -42,7 +42,10 @@ def _agree(loose: Attempt, tight: Attempt, rtol: float) -> bool:
 
 
 def confirmed(solve: Callable[[float, int], Attempt], rtol: float, budget: int) -> Attempt:
-    """Solve at ever tighter tolerances, within one budget, until two runs agree."""
+    """Solve at ever tighter tolerances, within one budget, until two runs agree.
+
+    A general solver cannot vouch for its own result on these flows.
+    """
     spent, loose = 0, None
     for k in range(_RUNS):
         tight = solve(rtol / 10**k, budget - spent)
@@ -63,3 +66,15 @@ def confirmed(solve: Callable[[float, int], Attempt], rtol: float, budget: int) 
         tight.outcome, status=status, time_to_tol=None, settling_time=None, time_error=None
     )
     return Attempt(untimed, tight.path, spent)
+
+
+def refined(solve: Callable[[float, int], Attempt], rtol: float, budget: int) -> Attempt:
+    """Solve once, and again more tightly if the flow has amplified the errors, as near a saddle."""
+    first = solve(rtol, budget)
+    longest = max((time for time in _times(first) if time and time < math.inf), default=math.inf)
+    amplification = (first.outcome.time_error or 0.0) / (rtol * longest)
+    if first.outcome.status != Status.SETTLED or not amplification > 20 or rtol < 1e-9:
+        return first
+    second = solve(rtol / min(amplification, 1e3), budget - first.evaluations)
+    better = second if second.outcome.status in (Status.SETTLED, Status.INTERRUPTED) else first
+    return better._replace(evaluations=first.evaluations + second.evaluations)

@@ -46,7 +46,7 @@ class Outcome:
 
 
 def _length(vector: Array) -> float:
-    return math.hypot(*vector)
+    return math.hypot(*vector.tolist())
 
 
 class Driver:
@@ -78,11 +78,11 @@ class Driver:
     def _drive(self) -> Status:
         stepper, gtol = self._stepper, self._gtol
         radius = min(_RUNAWAY * max(1.0, _length(self._start)), 1e300)
-        goal = approach = Goal(gtol, 1e305, self._rtol, self._horizon, radius, exact=True)
+        goal = approach = Goal(gtol, 1e305, self._rtol, self._horizon, radius, mark=gtol)
         repelled = False
         while True:
             stop = stepper.advance(goal)
-            if stop == Stop.BELOW and goal.exact:
+            if self._arrival is None and (stepper.size <= gtol or stepper.overshoot) and stop == Stop.BELOW:
                 self._arrive()
             if stop == Stop.ABOVE and self._arrival is not None:
                 goal, self._arrival, self._misfit = approach, None, math.inf
@@ -98,7 +98,7 @@ class Driver:
             if not model.at_rest and self._arrival is not None:
                 # r may be passing through zero, or sliding on it while the state moves on.
                 watch = self._horizon if self._horizon < math.inf else 10 * stepper.t + 10
-                goal = Goal(-1.0, gtol, math.inf, watch, radius, exact=False)
+                goal = Goal(-1.0, gtol, math.inf, watch, radius, mark=-1.0)
                 continue
             if stepper.size == 0:
                 self._outcome.settling_time, self._outcome.governed = stepper.t, True
@@ -115,8 +115,7 @@ class Driver:
                     return self._finish(model, slowest)
             swamped = stepper.rounding > 0.01 and not repelled
             if self._arrival is None:  # rounding is in the way, but there is no model yet
-                level = max(gtol, 0.1 * stepper.size)
-                goal = approach._replace(level=level, rounding=math.inf, exact=level == gtol)
+                goal = approach._replace(level=0.1 * stepper.size, rounding=math.inf)
             elif swamped and self._arrival_is_noise:
                 self._outcome.time_to_tol = self._outcome.time_error = None
                 return Status.ROUNDING
@@ -130,7 +129,7 @@ class Driver:
                 level = stepper.size * min(1e-2, stepper.size / gtol)
                 rounding = math.inf if repelled else max(self._rtol, 30 * stepper.rounding)
                 goal = Goal(
-                    max(level, 0.1 * SMALLEST_DRIVE), gtol, rounding, math.inf, radius, False
+                    max(level, 0.1 * SMALLEST_DRIVE), gtol, rounding, math.inf, radius, mark=-1.0
                 )
 
     def _is_good_enough(self, model: LocalModel, rate: float) -> bool:
@@ -179,7 +178,7 @@ class Driver:
         )
         tail = Tail(stepper, model, self._law)
         if self._arrival is None:
-            stop = tail.descend(self._gtol, self._horizon, exact=True)
+            stop = tail.descend(self._gtol, self._horizon, mark=self._gtol)
             if stop != Stop.BELOW:
                 return self._failure(stop)
             self._arrive()
@@ -191,7 +190,7 @@ class Driver:
             time, closing_error, rate = tail.settle(slowest, self._rtol)
             if not closing_error < 0.01 * time:
                 return self._settle_untimed("the run ended before its tail became self-similar")
-            carried = _length(model.jacobian[:m] @ stepper.error) / stepper.size / rate
+            carried = _length(model.drive_jacobian @ stepper.error) / stepper.size / rate
             outcome.settling_time, error = time, max(error, carried + closing_error)
         outcome.time_error = error + model_error
         return Status.SETTLED

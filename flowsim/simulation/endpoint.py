@@ -1,6 +1,9 @@
 """What kind of critical point a run ended at."""
 
+import math
+
 import numpy as np
+from scipy.linalg import lapack
 
 from flowsim.arguments import Array
 from flowsim.problems.curvature import equilibrated
@@ -10,13 +13,12 @@ from flowsim.solvers.system import System, jacobian_error
 
 def classify(system: System, hessian: Array, governed: bool) -> Endpoint:
     """``governed`` is false where the Hessian vanishes at the end, so its small part means nothing."""
-    used = np.zeros(len(hessian), dtype=bool)  # f is constant in the other variables
-    used[system.gradient.entries[:, 0]] = True
-    if not used.all():
-        hessian = hessian[np.ix_(used, used)]
-    if hessian.size == 0 or not np.isfinite(hessian).all():
+    rows = system.gradient.entries[:, 0]
+    if len(rows) < hessian.size and len(used := np.unique(rows)) < len(hessian):
+        hessian = hessian[np.ix_(used, used)]  # f is constant in the other variables
+    if hessian.size == 0 or not math.isfinite(hessian.sum()):
         return Endpoint.UNKNOWN
-    eigenvalues = np.linalg.eigvalsh(equilibrated(hessian)[0] if governed else hessian)
+    eigenvalues = lapack.dsyev(equilibrated(hessian)[0] if governed else hessian, compute_v=False)[0]
     noise = (100 * jacobian_error(system) if governed else 1e-6) * max(
         -eigenvalues[0], eigenvalues[-1]
     )

@@ -4,7 +4,6 @@ Nothing cancels there, so a stepper can follow r far below the rounding error of
 """
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,63 +11,18 @@ from numpy.typing import NDArray
 from flowsim.arguments import Array
 from flowsim.compiled.tape import affine_tape
 from flowsim.flows.law import Law
-from flowsim.solvers.control import Stepper
+from flowsim.simulation.inversion import invert, leftmost_eigenvalue
+from flowsim.solvers.control import NOISE, Stepper
 from flowsim.solvers.system import (
-    EPSILON,
     System,
     field_at,
     field_jacobians,
     has_constant_jacobian,
     jacobian_error,
     linearise,
-    signals_at,
 )
 
 _NO_GRADIENT = affine_tape(np.zeros((0, 0)), np.zeros(0))
-
-
-@dataclass
-class Inverse:
-    """A generalised inverse of H, basis·coordinates, on the components of z that move."""
-
-    basis: Array  # d × rank
-    coordinates: Array  # rank × m
-    row_scales: Array
-    column_scales: Array
-    has_null_space: bool
-
-    def __call__(self, r: Array) -> Array:
-        return self.basis @ (self.coordinates @ r)
-
-
-def _invert(matrix: Array, moving: NDArray[np.bool_], cutoff: float) -> Inverse:
-    """Rank is decided after equilibration, so that a badly scaled matrix keeps all of it."""
-    matrix = matrix * moving
-    rows = np.abs(matrix).max(axis=1)
-    rows[rows == 0] = 1.0
-    scaled = matrix / rows[:, None]
-    columns = np.abs(scaled).max(axis=0)
-    columns[columns == 0] = 1.0
-    scaled /= columns
-    left, singular, right = np.linalg.svd(scaled, full_matrices=False)
-    rank = np.count_nonzero(singular > cutoff * singular[0])
-    if rank == len(moving) == len(matrix):  # elimination, unlike the SVD, keeps exact zeros
-        return Inverse(
-            np.eye(rank), np.linalg.inv(scaled) / rows / columns[:, None], rows, columns, False
-        )
-    basis = right[:rank].T / columns[:, None] * moving[:, None]
-    coordinates = left[:, :rank].T / singular[:rank, None] / rows
-    return Inverse(basis, coordinates, rows, columns, rank < moving.sum())
-
-
-def _moving(velocity: Array, coupling: Array) -> NDArray[np.bool_]:
-    """The components that move now or will be pushed. An exact zero that nothing pushes stays."""
-    moving = velocity != 0
-    while (
-        not moving.all() and ((grown := moving | coupling[:, moving].any(axis=1)) != moving).any()
-    ):
-        moving = grown
-    return moving
 
 
 class LocalModel:
@@ -83,59 +37,64 @@ class LocalModel:
     def __init__(self, system: System, stepper: Stepper) -> None:
         t, z, y, m = stepper.t, stepper.z, stepper.signals, system.drive_length
         self._system, self._m = system, m
-        here, jacobian, self.hessian = linearise(system, t, z)
-        self.jacobian, self.misfit, self.at_rest = jacobian, math.inf, True
+        self.misfit, self.at_rest = math.inf, True
+        here, self._jacobian, self.hessian = linearise(system, t, z)
+        self.drive_jacobian = earlier = self._jacobian[:m]
         self._by_signal, self._by_push = field_jacobians(system, t, y, np.zeros(m))
-        if not math.isfinite(jacobian.sum()):
+        if not math.isfinite(self._jacobian.sum()):
             return
-        coupling = np.abs(self._by_signal) @ np.abs(jacobian) + np.abs(self._by_push) @ np.abs(
-            jacobian[:m]
-        )
-        moving = _moving(stepper.velocity, coupling)
-        cutoff = 10 * jacobian_error(system)
-        self.inverse = _invert(jacobian[:m], moving, cutoff)
-        step = self.inverse(here[:m])
-        if has_constant_jacobian(system):
-            left_over, bend = here[:m] - jacobian[:m] @ step, 0.0
-        else:
-            there, self.jacobian, self.hessian = linearise(system, t, z - step)
-            if not math.isfinite(self.jacobian.sum()):
+        moving, cutoff = self._moving(stepper.velocity), 10 * jacobian_error(system)
+        self.inverse = invert(earlier, moving, cutoff)
+        step = self.inverse.matrix @ here[:m]
+        self.origin = z - step
+        # Evaluating at another time exposes a drive with a clock of its own, too.
+        there, self._jacobian, self.hessian = linearise(system, 2 * t + 1, self.origin)
+        self.drive_jacobian, bend = self._jacobian[:m], 0.0
+        if not has_constant_jacobian(system):
+            if not math.isfinite(self._jacobian.sum()):
                 return
-            self.inverse = _invert(self.jacobian[:m], moving, cutoff)
-            left_over, bend = there[:m], self._bend(jacobian[:m])
-        self.offset = self.inverse(y[:m])
-        self.origin = z - self.offset
-        self._rest = y - self.jacobian @ self.offset
+            self.inverse = invert(self.drive_jacobian, moving, cutoff)
+            bend = self._bend(earlier)
+        self._rest = there
+        self.misfit = max(bend, self._unexplained(there[:m], z, step))
         self._rest[:m] = 0.0
         self.at_rest = self._is_at_rest(t, y)
-        if np.array_equal(here, signals_at(system, 2 * t + 1, z)):  # r has no clock of its own
-            self.misfit = max(bend, self._unexplained(left_over, z))
+
+    def _moving(self, velocity: Array) -> NDArray[np.bool_] | None:
+        """The components that move now or will be pushed; None for all. An exact zero may stay."""
+        if np.count_nonzero(velocity) == len(velocity):
+            return None
+        coupling = np.abs(self._by_signal) @ np.abs(self._jacobian)
+        coupling += np.abs(self._by_push) @ np.abs(self.drive_jacobian)
+        moving = velocity != 0
+        while ((grown := moving | coupling[:, moving].any(axis=1)) != moving).any():
+            moving = grown
+        return None if moving.all() else moving
 
     def _bend(self, earlier: Array) -> float:
         """How much H changed on the way to the solution, relative to itself in each direction."""
-        drive, scales = self.jacobian[: self._m], self.inverse.column_scales
-        change = self.inverse((earlier - drive) @ self.inverse(drive))
-        return float(np.abs(change * scales[:, None] / scales).max())
+        inverse, weights = self.inverse.matrix, self.inverse.column_weights
+        change = inverse @ (earlier - self.drive_jacobian)
+        if self.inverse.basis is not None:
+            change = change @ inverse @ self.drive_jacobian
+        return float(np.abs(change * weights / weights[:, None]).max())
 
-    def _unexplained(self, left_over: Array, z: Array) -> float:
+    def _unexplained(self, left_over: Array, z: Array, step: Array) -> float:
         """What Newton's step left of r, beyond rounding, relative to the step."""
-        noise = 16 * EPSILON * (np.abs(self.jacobian[: self._m]) @ np.abs(z))
-        excess = ((np.abs(left_over) - noise) / self.inverse.row_scales).max()
-        return (
-            float(excess / np.abs(self.offset * self.inverse.column_scales).max())
-            if excess > 0
-            else 0.0
-        )
+        noise = np.abs(self.drive_jacobian) @ np.abs(8 * NOISE * z)
+        excess = ((np.abs(left_over) - noise) * self.inverse.row_weights).max()
+        return 0.0 if excess <= 0 else float(excess / np.abs(step / self.inverse.column_weights).max())
 
     def _is_at_rest(self, t: float, y: Array) -> bool:
         velocity = field_at(self._system, t, self._rest, np.zeros(self._m))
-        if not velocity.any():
+        if not np.count_nonzero(velocity):
             return True
-        uncertainty = 1e-3 * np.abs(y - self._rest) + 16 * EPSILON * np.abs(y)
+        uncertainty = 1e-3 * np.abs(y - self._rest) + 8 * NOISE * np.abs(y)
         return bool((np.abs(velocity) <= np.abs(self._by_signal) @ uncertainty).all())
 
     def centred_system(self) -> System:
-        with_time = np.hstack([self.jacobian, np.zeros((len(self.jacobian), 1))])
+        with_time = np.zeros((len(self._jacobian), len(self.origin) + 1))
+        with_time[:, :-1] = self._jacobian
         return System(_NO_GRADIENT, affine_tape(with_time, self._rest), self._system.field, self._m)
 
     def slowest_rate(self, law: Law, r: Array) -> complex:
@@ -143,25 +102,14 @@ class LocalModel:
 
         Its real part is negative if r has an unstable component.
         """
-        magnitudes = law.magnitudes(r)
-        largest = magnitudes.max()
+        magnitudes = math.hypot(*r.tolist()) if law.by_norm else np.abs(r)
         gains = law.strength(magnitudes) / magnitudes
         if not law.by_norm:  # a component that has arrived is instantaneous, to this accuracy
+            largest = float(np.max(magnitudes))
             gains = np.fmin(gains, 1e6 * max(law.strength(largest) / largest, 1.0))
-        drive = self.jacobian[: self._m]
-        decay = -(self._by_signal @ self.jacobian + self._by_push @ (gains[:, None] * drive))
-        reduced = (
-            self.inverse.coordinates @ drive @ decay @ self.inverse.basis
-            if len(self.inverse.coordinates) < len(decay)
-            else decay
-        )
-        if reduced.size == 0 or not math.isfinite(reduced.sum()):
-            return 0j
-        rates = np.linalg.eigvals(reduced)
-        sizes = np.abs(rates)
-        if sizes.min() < 1e-9 * sizes.max() and np.linalg.slogdet(reduced)[0] != 0:
-            # Rounding swamps the small eigenvalues, but they are the large ones of the inverse.
-            small = 1 / np.linalg.eigvals(np.linalg.inv(reduced))
-            middle = np.sqrt(np.abs(small).min() * sizes.max())
-            rates = np.concatenate([rates[sizes >= 0.5 * middle], small[np.abs(small) < middle]])
-        return complex(rates[rates.real.argmin()])
+        decay = -(self._by_signal @ self._jacobian + (self._by_push * gains) @ self.drive_jacobian)
+        if (basis := self.inverse.basis) is not None:
+            weights = self.inverse.column_weights[:, None]
+            coordinates = (basis / weights**2).T @ self.inverse.matrix @ self.drive_jacobian
+            decay = coordinates @ decay @ basis
+        return leftmost_eigenvalue(decay) if decay.size and math.isfinite(decay.sum()) else 0j

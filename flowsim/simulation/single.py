@@ -10,7 +10,7 @@ from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.results.run import Endpoint, Run, Status
 from flowsim.simulation.assembly import Assembly, assembled
-from flowsim.simulation.confirmation import Attempt, confirmed
+from flowsim.simulation.confirmation import Attempt, confirmed, refined
 from flowsim.simulation.driver import Driver, Outcome
 from flowsim.simulation.endpoint import classify
 from flowsim.solvers.catalogue import SOLVERS, Solver
@@ -66,7 +66,7 @@ def _solve(
             outcome.status = Status.INTERRUPTED
         return Attempt(outcome, path, stepper.evaluations)
 
-    return confirmed(solve, rtol, budget) if solver.general else solve(rtol, budget)
+    return (confirmed if solver.general else refined)(solve, rtol, budget)
 
 
 def simulate(

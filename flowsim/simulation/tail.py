@@ -5,7 +5,9 @@ float64. So the run is followed on the local model until it is self-similar, and
 the time that this shape takes to shrink to nothing.
 """
 
+import functools
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from flowsim.arguments import Array
 from flowsim.flows.law import Law
 from flowsim.simulation.local_model import LocalModel
 from flowsim.solvers.control import Goal, Stepper, Stop
+from flowsim.solvers.system import System
 
 SMALLEST_DRIVE = 1e-280
 
@@ -22,17 +25,27 @@ _NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_GRID)))
 _WEIGHTS = np.pi / 8 * np.cosh(_GRID) * _NODES * _NODES[::-1]
 
 
-def _time_constants_left(law: Law, r: Array, size: float) -> float:
+class _Forecast(NamedTuple):
+    left: float  # time
+    rate: float  # of decay, as assumed
+    mismatch: float  # between that and the present rate
+    doubt: float  # the share of the time left that may be wrong, by how far from self-similar r is
+
+
+@functools.lru_cache(maxsize=64)
+def _node_powers(exponents: tuple[float, ...]) -> Array:
+    return _NODES ** ((np.array(exponents)[:, None] - min(exponents)) / (1 - min(exponents)))
+
+
+def _time_constants_left(law: Law, direction: Array, size: float) -> float:
     """∫₀¹ ds / Σₖ wₖ·s^eₖ, for a shape that shrinks by s, where wₖ is term k's share of r·u."""
-    gains, exponents = np.array(law.terms).T
-    excess = exponents - law.lowest_exponent
-    shares = gains * size**excess
-    if not law.by_norm:
-        shares *= (np.abs(r / size) ** (1 + exponents[:, None])).sum(axis=1)
-    theta = 1 - law.lowest_exponent
-    return float(
-        _WEIGHTS @ (1 / (shares @ _NODES ** (excess[:, None] / theta))) * shares.sum() / theta
-    )
+    lowest, parts = law.lowest_exponent, [1.0] if law.by_norm else np.abs(direction).tolist()
+    shares = [
+        gain * size ** (exponent - lowest) * sum(part ** (1 + exponent) for part in parts)
+        for gain, exponent in law.terms
+    ]
+    powers = _node_powers(tuple(exponent for _, exponent in law.terms))
+    return float(_WEIGHTS @ (sum(shares) / np.dot(shares, powers))) / (1 - lowest)
 
 
 class Tail:
@@ -40,72 +53,69 @@ class Tail:
 
     def __init__(self, stepper: Stepper, model: LocalModel, law: Law) -> None:
         self._stepper, self._model, self._law = stepper, model, law
-        self._system, self._origin = model.centred_system(), model.origin
-        stepper.recentre(self._system, model.origin, model.offset)
-
-    def descend(self, level: float, horizon: float = math.inf, exact: bool = False) -> Stop:
-        stepper, inverse = self._stepper, self._model.inverse
-        while inverse.has_null_space and level < 1e-4 * stepper.size:
-            # δ keeps a part that H ignores, whose rounding error would come to swamp r.
-            stop = stepper.advance(
-                Goal(1e-3 * stepper.size, math.inf, math.inf, horizon, math.inf, False)
-            )
-            if stop != Stop.BELOW:
-                return stop
-            self._drop_null_part()
-        stop = stepper.advance(Goal(level, math.inf, math.inf, horizon, math.inf, exact))
-        if inverse.has_null_space:
-            self._drop_null_part()
-        return stop
-
-    def _drop_null_part(self) -> None:
-        offset = self._model.inverse(self._drive)
-        self._origin = self._origin + (self._stepper.z - offset)
-        self._stepper.recentre(self._system, self._origin, offset)
+        self._system: System | None = None
+        self._origin = model.origin
 
     @property
     def _drive(self) -> Array:
-        return self._stepper.signals[: self._system.drive_length]
+        return self._stepper.signals[: len(self._model.drive_jacobian)]
 
-    def _present_rate(self) -> tuple[float, bool]:
-        """The decay rate of ‖r‖, and whether every component has that rate to rounding."""
-        direction = self._drive / self._stepper.size
-        change = (
-            self._model.jacobian[: len(direction)] @ self._stepper.velocity / self._stepper.size
-        )
+    def _recentre(self) -> None:
+        offset = self._model.inverse.matrix @ self._drive
+        if self._system is None:
+            self._system = self._model.centred_system()
+        else:
+            self._origin = self._origin + (self._stepper.z - offset)
+        self._stepper.recentre(self._system, self._origin, offset)
+
+    def descend(self, level: float, horizon: float = math.inf, mark: float = -1.0) -> Stop:
+        stepper, goal = self._stepper, Goal(level, math.inf, math.inf, horizon, math.inf, mark)
+        if self._system is None:
+            self._recentre()
+        if not self._model.inverse.has_null_space:
+            return stepper.advance(goal)
+        while True:
+            # δ keeps a part that H ignores, whose rounding error would come to swamp r.
+            stop = stepper.advance(goal._replace(level=max(level, 1e-3 * stepper.size)))
+            self._recentre()
+            if stop != Stop.BELOW or stepper.size <= level or stepper.overshoot:
+                return stop
+
+    def _forecast(self, slowest: complex) -> _Forecast:
+        """Assumes the rate of the slowest mode, which wins in the end however small it is now."""
+        stepper = self._stepper
+        direction = self._drive / stepper.size
+        change = self._model.drive_jacobian @ (stepper.velocity / stepper.size)
         rate = -float(direction @ change)
-        return rate, bool((np.abs(change + rate * direction) <= 1e-9 * np.abs(change)).all())
+        turning = np.abs(change + rate * direction)
+        constants = _time_constants_left(self._law, direction, stepper.size)
+        mismatch = abs(rate / slowest.real - 1)
+        if rate > 1.000001 * slowest.real and (turning <= 1e-9 * np.abs(change)).all():
+            # A symmetric start has no slower mode. Going on would grow one out of rounding.
+            return _Forecast(constants / rate, rate, 0.0, 1e-9)
+        doubt = 1e-3 + mismatch + sum(turning.tolist()) / slowest.real
+        doubt += abs(1 - constants * (1 - self._law.lowest_exponent))  # the law is no pure power yet
+        return _Forecast(constants / slowest.real, slowest.real, mismatch, min(1.0, doubt))
 
     def settle(self, slowest: complex, rtol: float) -> tuple[float, float, float]:
         """The settling time, the error of closing the tail, and the last decay rate.
 
-        Each forecast assumes the rate of the slowest mode, which must win in the end however
-        small it is now. The run goes deeper until successive forecasts agree.
+        The run goes deeper until the time left is negligible, or successive forecasts agree.
         """
-        stepper, law = self._stepper, self._law
-        theta = 1 - law.lowest_exponent
-        constants = _time_constants_left(law, self._drive, stepper.size)
-        rate, is_one_mode = self._present_rate()
-        if is_one_mode and rate > 1.000001 * slowest.real:
-            # A symmetric start has no slower mode. Going on would grow one out of rounding.
-            return stepper.t + constants / rate, 1e-9 * constants / rate, rate
-        left = error = constants / slowest.real
-        forecast, decades = stepper.t + left, 1.0
-        while error > 0.3 * rtol * forecast and stepper.size > SMALLEST_DRIVE:
+        stepper, theta = self._stepper, 1 - self._law.lowest_exponent
+        now, decades = self._forecast(slowest), 2.0
+        time, error = stepper.t + now.left, now.doubt * now.left
+        while error > 0.3 * rtol * time and now.doubt > 1e-9 and stepper.size > SMALLEST_DRIVE:
             # The error falls at least as fast as the time left, which is ∝ ‖r‖^θ.
-            enough = math.log10(error / (0.1 * rtol * forecast)) / theta
+            enough = math.log10(error / (0.1 * rtol * time)) / theta
             level = max(stepper.size * 0.1 ** min(decades, enough), 0.1 * SMALLEST_DRIVE)
             stop, decades = self.descend(level), 2 * decades
-            if (
-                stop != Stop.BELOW
-                or not (slower := self._model.slowest_rate(law, self._drive)).real > 0
-            ):
+            slowest = self._model.slowest_rate(self._law, self._drive) if stop == Stop.BELOW else 0j
+            if not slowest.real > 0:
                 break
-            earlier, earlier_left, slowest = forecast, left, slower
-            left = _time_constants_left(law, self._drive, stepper.size) / slowest.real
-            forecast = stepper.t + left
-            fall = earlier_left - left
-            error = left * min(1.0, abs(forecast - earlier) / fall) if fall > 1e-9 * left else left
+            before, earlier, now = now, time, self._forecast(slowest)
+            time, fall = stepper.t + now.left, before.left - now.left
+            error = now.left * min(now.doubt, abs(time - earlier) / fall if fall > 1e-9 * now.left else 1.0)
             if slowest.imag:  # the forecasts of a spiral oscillate, and may agree by chance
-                error += abs(self._present_rate()[0] / slowest.real - 1) / slowest.real
-        return forecast, error, slowest.real
+                error += now.mismatch / now.rate
+        return time, error, now.rate

@@ -32,7 +32,7 @@ class Goal(NamedTuple):
     rounding: float  # the largest share of r that may be rounding error
     horizon: float
     radius: float  # on ‖z‖
-    exact: bool  # whether the time at which ‖r‖ meets the level is wanted
+    mark: float  # a level at which to stop exactly, or -1
 
 
 class Stepper(Protocol):
@@ -47,8 +47,8 @@ class Stepper(Protocol):
     error: Array  # an estimate of the error in z
     evaluations: int
     pieces: list[Piece]
-    overshoot: float  # the share of the last step that lies beyond an exact goal's level
-    crossing_error: float  # an estimate of the error in the time at which it met that level
+    overshoot: float  # the share of the last step that lies beyond the goal's mark
+    crossing_error: float  # an estimate of the error in the time at which ‖r‖ met that mark
 
     def advance(self, goal: Goal) -> Stop: ...
 
@@ -58,7 +58,7 @@ class Stepper(Protocol):
 
 @inlined
 def reason_to_stop(goal: Goal, t: float, radius: float, size: float, rounding: float) -> int:
-    if size <= goal.level:
+    if size <= max(goal.level, goal.mark):
         return Stop.BELOW.value
     if radius > goal.radius:
         return Stop.RUNAWAY.value

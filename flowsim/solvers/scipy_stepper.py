@@ -187,14 +187,14 @@ class ScipyStepper:
 
         def size_at(share: float) -> float:
             return (
-                math.hypot(*smoothed.signals(dense(start + share * span))[: self._m]) - goal.level
+                math.hypot(*smoothed.signals(dense(start + share * span))[: self._m]) - goal.mark
             )
 
         def time_to_spare(share: float) -> float:
             return goal.horizon - smoothed.base[-1] - dense(start + share * span)[-1]
 
         share, met = 1.0, None
-        for event in (size_at, time_to_spare) if goal.exact else (time_to_spare,):
+        for event in (size_at, time_to_spare) if goal.mark > 0 else (time_to_spare,):
             if event(share) <= 0:
                 share, met = brentq(event, 0.0, share, xtol=1e-14) if event(0.0) > 0 else 0.0, event
         samples = dense(start + share * span * _SAMPLES).T
@@ -210,7 +210,9 @@ class ScipyStepper:
         self.pieces.append(
             Piece(coefficients[None, :, -1], coefficients[None, :, :-1], self._origin)
         )
-        return Stop.BELOW if met is size_at else self._reason(goal)
+        if met is size_at:
+            self.size = min(self.size, goal.mark)  # despite the rounding of z
+        return self._reason(goal)
 
     def _is_safe(self, before: dict[str, Any], smoothed: SmoothedSystem, h: float) -> bool:
         columns, move = np.ascontiguousarray(before["_jacobian"].T), self.z - before["z"]

@@ -32,6 +32,10 @@ class _Tracer:
         self._flow, self._problem = flow, problem
         self._lyapunov: Tape = lyapunov_tape(flow.guarantee.lyapunov if flow.guarantee else gap, flow.form, n)
 
+        # Without f*, V is known only by integrating back from where a run settles.
+        reads_gap = (self._lyapunov.entries[:, 1] == n * (2 + len(flow.blocks)) + 1).any()
+        self.needs_end = bool(reads_gap) and problem.f_star is None
+
     def _final_gap(self, run: Run) -> float:
         """f − f* at the end of the path, if f* is known and the difference is more than rounding."""
         problem, x = self._problem, run.path.states(run.path.steps)[0, : run.dimension]
@@ -78,7 +82,7 @@ def _case(
     if premise.source == MuSource.ESTIMATED:
         findings = {name: found._replace(verdict=Verdict.INCONCLUSIVE) for name, found in findings.items()}
     bounds = inequality.bounds(fine.v[0])
-    if run.status != Status.SETTLED and not tracer.knows_v:
+    if run.status != Status.SETTLED and tracer.needs_end:
         del bounds["sharp"]
     return Case(run, fine.t, fine.v, bounds, findings)
 

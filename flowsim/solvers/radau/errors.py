@@ -1,26 +1,54 @@
 """The local error of a step, and its transport along the flow."""
 
+import math
+
 from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
-from flowsim.compiled.lanes import Lanes, fill, lane, larger, largest, load, magnitude, norms, store, total, where
+from flowsim.compiled.lanes import Lanes, all_of, fill, lane, larger, largest, load, magnitude, norms, store, total, where
 from flowsim.compiled.tape import Tape
 from flowsim.solvers.radau.blocks import solve
+from flowsim.solvers.radau.graph import tangent
 from flowsim.solvers.radau.stages import apply_jacobian
-from flowsim.solvers.radau.tableau import COLLOCATION, DEFECT, FILTER, GAMMA, combine, is_stage
+from flowsim.solvers.radau.tableau import COLLOCATION, DEFECT, FILTER, GAMMA, NODES, combine, is_stage
 from flowsim.solvers.radau.workspace import Graph, Work
 from flowsim.solvers.system import EPSILON
 
 
 @inlined
-def _estimate(moves: Lanes) -> float:
+def _find_kinks(field: Tape, graph: Graph, kinks: Array) -> None:
+    """For each component of z, how far the law is from smooth on what moves it, from 0 to 1.
+
+    It is not smooth where r changes sign, or starts or stops sliding.
+    """
+    for i in range(len(kinks)):
+        kinks[i] = 0.0
+    signals = len(graph.channels) - len(graph.normal)
+    for e in range(len(field.entries)):
+        row, i = field.entries[e, 0], field.entries[e, 1] - signals
+        if 0 <= i < len(graph.normal):
+            group = i if graph.law.group == 1 else 0
+            share = tangent(graph.law, graph.points[group], graph.mix[group])[0]
+            kinks[row] = max(kinks[row], (largest(share) + largest(0.0 - share)) ** 4)
+            if graph.law.group == 1 and not all_of(load(graph.normal, i) * graph.normal[i, 0] > -0.5):
+                kinks[row] = max(kinks[row], 0.2)
+
+
+@inlined
+def _estimate(moves: Lanes, kink: float) -> float:
     """The embedded estimate from h·F at the nodes, scaled down where the step is smooth.
 
-    It is O(h⁴). That is the true order at a kink, but elsewhere the error is O(h⁶). The defect
-    over the spread of the velocities tells the two apart: it is O(1) at a kink, or else O(h²).
+    The defect of the stages' polynomial is O(h⁴). That is the true order at a kink, but elsewhere
+    the error is O(h⁶). Defect over spread tells the two apart: it is O(1), or else O(h²).
+    The defect may also vanish by chance, so the bow of the nodes off their chord sets a floor.
     """
+    rise = moves - lane(moves, 0)
+    spread, bow = largest(magnitude(rise)), largest(magnitude(rise - lane(rise, 3) * load(NODES, 0)))
+    if not bow > 0:
+        return 0.0
     defect = total(load(DEFECT, 0) * moves)
-    spread = largest(magnitude(moves - lane(moves, 0)))
-    return GAMMA * defect * min(1.0, 10 * abs(defect) / spread) if spread > 0 else 0.0
+    expected = 0.5 * bow * (bow / max(spread, 3 * math.sqrt(bow) * math.sqrt(abs(lane(moves, 0)))))
+    size = max(abs(defect), expected)
+    return math.copysign(GAMMA * max(size * min(1.0, 10 * size / spread), kink * bow), defect)
 
 
 @inlined
@@ -32,26 +60,30 @@ def _along_normal(graph: Graph, dw: Array) -> Lanes:
 
 
 @inlined
-def local_error(work: Work, h: float, scale: float) -> float:
+def local_error(field: Tape, work: Work, h: float, scale: float) -> float:
     """The error in the drive relative to ``scale``, which needs neither x* nor a unit of length.
 
     The error in z is left in the scratch space.
     """
     start, graph, stages, estimate = work.start, work.graph, work.stages, work.scratch.per_state
     dw, signals, m = stages.residual, len(start.noise), len(start.feedback)
+    unfiltered = work.scratch.per_signal
+    _find_kinks(field, graph, estimate)
     for j in range(len(estimate)):
-        estimate[j] = _estimate(h * load(stages.velocity, j))
+        estimate[j] = _estimate(h * load(stages.velocity, j), estimate[j])
     for i in range(signals):
         change = 0.0
         for j in range(len(estimate)):
             change += start.jacobian[j, i] * estimate[j]
         store(dw, i, load(FILTER, 0) * change)
+        unfiltered[i] = abs(change)
     solve(stages.matrix, stages.pivots, dw)  # stiff components die out within the step
     along = _along_normal(graph, dw)
     for i in range(signals):
+        error = magnitude(load(graph.slopes, i) * load(dw, i) + load(graph.radial, i) * along)
         # Where a component slides, dr/dw = 0 would hide the error of its arrival.
-        error = larger(load(graph.slopes, i), 0.1) * load(dw, i) + load(graph.radial, i) * along
-        store(dw, i, larger(0.0, magnitude(error) - start.noise[i]))
+        error = larger(0.1 * min(abs(dw[i, 3]), unfiltered[i]), error)
+        store(dw, i, larger(0.0, error - start.noise[i]))
     error = lane(norms(dw, 0, m), 3) / scale
     if signals > m:
         error += lane(norms(dw, m, signals), 3) / (largest(norms(graph.channels, m, signals)) + 1e-300)

@@ -22,13 +22,14 @@ from flowsim.compiled.lanes import (
     magnitude,
     norms,
     store,
+    total,
     where,
 )
 from flowsim.compiled.tape import Tape, differentiate
 from flowsim.solvers.control import Stop
 from flowsim.solvers.radau.blocks import factor, solve
 from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH, project, tangent
-from flowsim.solvers.radau.tableau import COLLOCATION, IDENTITY, NODES, combine, interpolate, is_stage
+from flowsim.solvers.radau.tableau import COLLOCATION, DEFECT, IDENTITY, NODES, combine, interpolate, is_stage
 from flowsim.solvers.radau.workspace import Graph, Stages, Work
 from flowsim.solvers.system import (
     EPSILON,
@@ -117,8 +118,10 @@ def _predict(work: Work, h: float) -> None:
     start, graph, last_h = work.start, work.graph, work.progress[0].last_h
     theta = 1.0 + load(NODES, 0) * (h / last_h)
     for j in range(len(graph.channels)):
-        guess = interpolate(load(start.channels, j), theta)
-        usable = is_stage() & (magnitude(guess) < math.inf) & (fill(h) < 10 * last_h)
+        past = load(start.channels, j)
+        guess, spread = interpolate(past, theta), largest(magnitude(past - lane(past, 0)))
+        is_smooth = h < 10 * last_h and abs(total(load(DEFECT, 0) * past)) < 0.2 * spread
+        usable = is_stage() & (magnitude(guess) < (math.inf if is_smooth else 0.0))
         store(graph.channels, j, where(usable, guess, start.channels[j, 3]))
     for group in range(len(graph.mix)):
         for row in range(POINT_ROWS):
@@ -151,30 +154,37 @@ def _evaluate(system: System, work: Work, h: float) -> None:
 
 @inlined
 def _set_allowances(work: Work, tolerance: float, scale: float) -> None:
-    """Leaves the reciprocal of each signal's allowed residual in the scratch space."""
-    start, channels = work.start, work.graph.channels
-    m, signals = len(start.feedback), len(start.noise)
+    """For each signal, the residual that rounding explains, and the weight of any more."""
+    start, channels, floors, weights = work.start, work.graph.channels, work.stages.floors, work.stages.weights
+    m, signals, change = len(start.feedback), len(start.noise), 0.0
     others = largest(norms(channels, m, signals)) if signals > m else 0.0
+    for i in range(signals):
+        reach = 0.0
+        for j in range(len(start.z)):
+            reach += abs(start.jacobian[j, i] * work.stages.moves[j, 3])
+        change = max(change, reach)
+        floors[i] = 2 * start.noise[i] + 8 * EPSILON * (reach + abs(channels[i, 0]))
     for i in range(signals):
         size = scale if i < m else others
         if i < m and start.feedback[i, i] < 0:
             # However small, a component that feeds its own growth decides when a saddle is left.
             own = largest(magnitude(load(channels, i)))
             size = min(size, own) if own > 0 else size
-        allowed = tolerance * size + 2 * start.noise[i] + 1e-305
-        for j in range(len(start.z)):
-            allowed += abs(start.jacobian[j, i] * (8 * EPSILON * work.stages.moves[j, 3]))
-        work.scratch.per_signal[i] = 1 / allowed
+        # On a very short step any u would pass the tolerance, and the steps would chatter.
+        allowed = min(tolerance * size, 1e-4 * change) if change > 0 else tolerance * size
+        weights[i] = 1 / (allowed + 1e-305)
 
 
 @inlined
-def _residual_size(residual: Array, weights: Array) -> float:
-    """In units of what is allowed, or NaN if it is not finite."""
-    worst = poison = fill(0.0)
-    for i in range(len(residual)):
-        worst = larger(magnitude(load(residual, i)) * weights[i], worst)
-        poison += 0.0 * load(residual, i)
-    return largest(worst) if all_of(poison <= 0.0) else math.nan
+def _residual_size(stages: Stages) -> tuple[float, float]:
+    """In units of what is allowed: the part beyond rounding, or NaN if not finite; and all."""
+    beyond = whole = poison = fill(0.0)
+    for i in range(len(stages.residual)):
+        residual = magnitude(load(stages.residual, i))
+        beyond = larger((residual - stages.floors[i]) * stages.weights[i], beyond)
+        whole = larger(residual * stages.weights[i], whole)
+        poison += 0.0 * residual
+    return largest(beyond) if all_of(poison <= 0.0) else math.nan, largest(whole)
 
 
 @inlined
@@ -228,7 +238,8 @@ def _assemble(field: Tape, graph: Graph, stages: Stages, radial_velocity: Array,
 @inlined
 def solve_stages(system: System, work: Work, h: float, tolerance: float, scale: float) -> int:
     """Returns GOING once the residual is below ``tolerance``·``scale``, or why it is not."""
-    graph, stages, last = work.graph, work.stages, math.inf
+    graph, stages = work.graph, work.stages
+    last, gain, fresh = math.inf, 1.0, True
     _choose_mix(graph, work.start.feedback, h, scale)
     _predict(work, h)
     for iteration in range(MAX_ITERATIONS):
@@ -236,20 +247,22 @@ def solve_stages(system: System, work: Work, h: float, tolerance: float, scale: 
         _evaluate(system, work, h)
         if iteration == 0:
             _set_allowances(work, tolerance, scale)
-        size = _residual_size(stages.residual, work.scratch.per_signal)
+        size, whole = _residual_size(stages)
         if math.isnan(size):
             return Stop.NON_FINITE.value
-        if iteration > 0 and size <= 1:
+        if iteration > 0 and size * gain <= 1:
             return Stop.GOING.value
-        if iteration > 2 and size > last:
+        if iteration > 2 and fresh and size > last:
             break
-        # Keep the factors while, at the present rate, two more iterations would do.
-        if iteration == 0 or size * (size / last) ** 2 > 1:
+        # Keep the factors while they converge fast, and two more iterations would do.
+        fresh = iteration == 0 or size > 0.1 * last or size * gain * (size / last) ** 2 > 1
+        if fresh:
             if not (has_constant_jacobian(system) or calls_python(system)):
                 differentiate_signals(system, work.scratch.hessian, stages.jacobians, 1)
             differentiate(system.field, 1)
             _assemble(system.field, graph, stages, work.scratch.z, h)
             factor(stages.matrix, stages.pivots)
         solve(stages.matrix, stages.pivots, stages.residual)
-        last = size
+        # If the matrix is ill-conditioned, a small residual is still a large error.
+        last, gain = size, max(1.0, min(_residual_size(stages)[1] / (whole + 1e-300), 1e6))
     return Stop.STALLED.value

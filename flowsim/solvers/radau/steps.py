@@ -55,7 +55,7 @@ def _tolerance(progress: Progress) -> float:
 def _crossing(channels: Array, level: float, r: Array) -> float:
     """The share of the step after which ‖r‖ first meets ``level``, given that a stage does."""
     theta = load(NODES, 0)
-    for _ in range(20):
+    for _ in range(30):
         for i in range(len(r)):
             store(r, i, interpolate(load(channels, i), theta))
         sizes, first = norms(r, 0, len(r)), 1
@@ -71,9 +71,9 @@ def _lands_well(work: Work, goal: Goal, h: float) -> bool:
     """Interpolation is most accurate near the step's end, so a step that overshoots is redone."""
     progress, m = work.progress[0], len(work.start.feedback)
     progress.overshoot = 0.0
-    if not goal.exact or all_of(norms(work.graph.channels, 0, m) > goal.level):
+    if all_of(norms(work.graph.channels, 0, m) > goal.mark):
         return True
-    share = _crossing(work.graph.channels, goal.level, work.stages.residual[:m])
+    share = _crossing(work.graph.channels, goal.mark, work.stages.residual[:m])
     if share < 0.97 and progress.landings < 4:
         progress.landings += 1
         progress.h = h * share * 1.005
@@ -108,7 +108,7 @@ def _attempt(system: System, work: Work, goal: Goal, h: float) -> int:
     size = lane(norms(work.graph.channels, 0, len(start.feedback)), 3)
     if goal.level >= 0 and size < 0.01 * progress.size:
         return Stop.STALLED.value
-    error = local_error(work, h, max(scale, size)) / tolerance
+    error = local_error(system.field, work, h, max(scale, size)) / tolerance
     if not error <= 1:
         progress.h = h * max(0.2, 0.8 * error**-0.25) if math.isfinite(error) else 0.2 * h
         return Stop.STALLED.value

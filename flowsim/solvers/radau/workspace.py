@@ -74,6 +74,8 @@ class Stages(NamedTuple):
     signals: Array  # Y(Z), which the channels must match
     jacobians: Array
     residual: Array
+    floors: Array
+    weights: Array
     matrix: Array
     pivots: NDArray[np.intp]
 
@@ -126,6 +128,8 @@ def allocate(system: System, law: LawTable, z: Array) -> Work:
         signals=zeros((signals, 4)),
         jacobians=zeros((d, signals, 4)),
         residual=zeros((signals, 4)),
+        floors=zeros(signals),
+        weights=zeros(signals),
         matrix=zeros((signals, 3 * signals, 4)),
         pivots=zeros(signals, np.intp),
     )
