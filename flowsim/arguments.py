@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-Array = NDArray[np.float64]
+Array = NDArray[np.floating[Any]]
 T = TypeVar("T")
 
 # The solvers use dense linear algebra, whose memory grows with the square of this.

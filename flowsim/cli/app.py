@@ -29,24 +29,42 @@ def _option(flag: str, help: str, metavar: str | None = None) -> Any:
     return typer.Option(flag, help=help, metavar=metavar, show_default=False)
 
 
-Starts = Annotated[list[str], _option("--x0", "A start, such as 1e6,-3. May be repeated.", "X,Y,..")]
+Starts = Annotated[
+    list[str], _option("--x0", "A start, such as 1e6,-3. May be repeated.", "X,Y,..")
+]
 FlowName = Annotated[str, typer.Option("--flow", help="See 'flowsim list'.", metavar="NAME")]
 P = Annotated[float | None, _option("--p", "p > 2; 10 by default.")]
 Q = Annotated[float | None, _option("--q", "1 < q < 2; 1.98 by default.")]
 C1 = Annotated[float | None, _option("--c1", "The gain on the term in p; 1 by default.")]
 C2 = Annotated[float | None, _option("--c2", "The gain on the term in q; 1 by default.")]
 C = Annotated[float | None, _option("--c", "The gain of 'gradient' or 'sign'; 1 by default.")]
-Formula = Annotated[str | None, _option("--f", "The objective, such as 'x^2 + x*y + y^2'.", "FORMULA")]
-ProblemName = Annotated[str | None, _option("--problem", "A catalogue problem, instead of --f.", "NAME")]
-Parameters = Annotated[list[str] | None, _option("--param", "A parameter of the formula or problem. May be repeated.", "NAME=NUMBER")]
-Variables = Annotated[str | None, _option("--variables", "Their order in --x0; by default alphabetical, with x2 before x10.", "NAMES")]
-Maximize = Annotated[str | None, _option("--maximize", "The variables to maximise over, in a game.", "NAMES")]
+Formula = Annotated[
+    str | None, _option("--f", "The objective, such as 'x^2 + x*y + y^2'.", "FORMULA")
+]
+ProblemName = Annotated[
+    str | None, _option("--problem", "A catalogue problem, instead of --f.", "NAME")
+]
+Parameters = Annotated[
+    list[str] | None,
+    _option("--param", "A parameter of the formula or problem. May be repeated.", "NAME=NUMBER"),
+]
+Variables = Annotated[
+    str | None,
+    _option(
+        "--variables", "Their order in --x0; by default alphabetical, with x2 before x10.", "NAMES"
+    ),
+]
+Maximize = Annotated[
+    str | None, _option("--maximize", "The variables to maximise over, in a game.", "NAMES")
+]
 Momentum = Annotated[str | None, _option("--v0", "The initial momentum; 0 by default.", "V,W,..")]
 Horizon = Annotated[float | None, _option("--t-end", "Stop at this time.")]
 Gtol = Annotated[float | None, _option("--gtol", "The tolerance on the gradient; 1e-7 by default.")]
 Rtol = Annotated[float | None, _option("--rtol", "The relative accuracy of the times.")]
 SolverName = Annotated[str | None, _option("--solver", "'auto', or a SciPy method.", "NAME")]
-Budget = Annotated[float | None, _option("--max-evaluations", "The work budget, in gradients.", "COUNT")]
+Budget = Annotated[
+    float | None, _option("--max-evaluations", "The work budget, in gradients.", "COUNT")
+]
 Json = Annotated[bool, _option("--json", "Print JSON instead of a table.")]
 
 
@@ -63,13 +81,21 @@ def _print_json(data: Any) -> None:
     print(json.dumps(data, indent=2, allow_nan=False))
 
 
-def _job(context: typer.Context) -> tuple["fs.Flow", "fs.Problem", list[list[float]], dict[str, Any]]:
+def _job(
+    context: typer.Context,
+) -> tuple["fs.Flow", "fs.Problem", list[list[float]], dict[str, Any]]:
     """The flags that `simulate` and `verify` share, as arguments for the library."""
     flags = context.params
-    flow = fs.flow(flags["flow"], **inputs.given(**{k: flags[k] for k in ("p", "q", "c1", "c2", "c")}))
-    problem = inputs.problem(*(flags.get(k) for k in ("f", "problem", "param", "variables", "maximize", "mu")))
+    flow = fs.flow(
+        flags["flow"], **inputs.given(**{k: flags[k] for k in ("p", "q", "c1", "c2", "c")})
+    )
+    problem = inputs.problem(
+        *(flags.get(k) for k in ("f", "problem", "param", "variables", "maximize", "mu"))
+    )
     starts = [problem.point(inputs.numbers("--x0", text), "--x0").tolist() for text in flags["x0"]]
-    options = inputs.given(**{k: flags[k] for k in ("t_end", "gtol", "rtol", "solver", "max_evaluations")})
+    options = inputs.given(
+        **{k: flags[k] for k in ("t_end", "gtol", "rtol", "solver", "max_evaluations")}
+    )
     if flags["v0"] is not None:
         options["v0"] = inputs.numbers("--v0", flags["v0"])
     return flow, problem, starts, options
@@ -137,7 +163,9 @@ def verify(
     variables: Variables = None,
     maximize: Maximize = None,
     mu: Annotated[float | None, _option("--mu", "The PL constant, or a game's modulus.")] = None,
-    claim: Annotated[str | None, _option("--claim", "Check your own constants for Lemma 1.", "A,B,G1,G2")] = None,
+    claim: Annotated[
+        str | None, _option("--claim", "Check your own constants for Lemma 1.", "A,B,G1,G2")
+    ] = None,
     v0: Momentum = None,
     t_end: Horizon = None,
     gtol: Gtol = None,
@@ -145,7 +173,9 @@ def verify(
     solver: SolverName = None,
     max_evaluations: Budget = None,
     as_json: Json = False,
-    plot: Annotated[Path | None, _option("--plot", "Save V(t) under its envelope: PNG, SVG or PDF.", "FILE")] = None,
+    plot: Annotated[
+        Path | None, _option("--plot", "Save V(t) under its envelope: PNG, SVG or PDF.", "FILE")
+    ] = None,
 ) -> None:
     """Check a flow's guarantee against its runs.
 
@@ -170,7 +200,9 @@ def verify(
             figure = Figure(layout="constrained")
             report.plot(figure.subplots())
             figure.savefig(plot, dpi=150)
-    raise typer.Exit(INTERRUPTED if report.runs[-1].status == "interrupted" else VERDICT_CODES[report.verdict])
+    raise typer.Exit(
+        INTERRUPTED if report.runs[-1].status == "interrupted" else VERDICT_CODES[report.verdict]
+    )
 
 
 class Listing(StrEnum):
@@ -180,7 +212,10 @@ class Listing(StrEnum):
 
 
 @app.command("list")
-def list_names(only: Annotated[Listing | None, typer.Argument(help="List just these.")] = None, as_json: Json = False) -> None:
+def list_names(
+    only: Annotated[Listing | None, typer.Argument(help="List just these.")] = None,
+    as_json: Json = False,
+) -> None:
     """List the flows, problems and solvers."""
     from flowsim.cli import tables
 

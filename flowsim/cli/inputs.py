@@ -11,7 +11,9 @@ def numbers(flag: str, text: str) -> list[float]:
     try:
         return [float(part) for part in text.replace("−", "-").strip("[]() ").split(",")]
     except ValueError:
-        raise fs.InputError(f"{flag} must be numbers with commas between, as in 1e6,-3, not {text!r}") from None
+        raise fs.InputError(
+            f"{flag} must be numbers with commas between, as in 1e6,-3, not {text!r}"
+        ) from None
 
 
 def names(text: str | None) -> list[str] | None:
@@ -44,7 +46,9 @@ def problem(
 ) -> fs.Problem:
     values = assignments("--param", parameters)
     if formula is not None and name is None:
-        return fs.expression(formula, names(variables), parameters=values, maximize=names(maximize), mu=mu)
+        return fs.expression(
+            formula, names(variables), parameters=values, maximize=names(maximize), mu=mu
+        )
     if formula is not None or name is None:
         raise fs.InputError("give either --f FORMULA or --problem NAME")
     if variables is not None or maximize is not None:

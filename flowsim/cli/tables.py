@@ -22,7 +22,13 @@ def _console() -> Console:
 
 
 def _table(rows: Sequence[Row], headed: bool = True) -> Table:
-    table = Table(box=box.SIMPLE_HEAD if headed else None, show_header=headed, pad_edge=False, show_edge=False, collapse_padding=headed)
+    table = Table(
+        box=box.SIMPLE_HEAD if headed else None,
+        show_header=headed,
+        pad_edge=False,
+        show_edge=False,
+        collapse_padding=headed,
+    )
     for heading in rows[0]:
         table.add_column(heading, overflow="fold")
     for row in rows:
@@ -56,7 +62,13 @@ def print_runs(runs: Sequence[Run]) -> None:
     console = _console()
     console.print(f"{runs[0].flow} on {runs[0].problem}\n")
     rows = [
-        {"start": _point(run.x[0]), "status": run.status, **_times(run), "endpoint": run.endpoint, "end": _point(run.x[-1])}
+        {
+            "start": _point(run.x[0]),
+            "status": run.status,
+            **_times(run),
+            "endpoint": run.endpoint,
+            "end": _point(run.x[-1]),
+        }
         for run in runs
     ]
     console.print(_table(rows))
@@ -80,7 +92,9 @@ def print_report(report: Report) -> None:
     ]
     console.print("", _table(rows))
     _print_remarks(console, report.runs)
-    shown = {finding.message: (name, finding) for name, finding in reversed(report.findings.items())}
+    shown = {
+        finding.message: (name, finding) for name, finding in reversed(report.findings.items())
+    }
     checks = [
         {"check": name, "verdict": finding.verdict, "why": finding.message}
         for name, finding in report.findings.items()
@@ -92,7 +106,9 @@ def print_report(report: Report) -> None:
 
 def _parameters(builder: Callable[..., object]) -> str:
     parameters = inspect.signature(builder).parameters.values()
-    return ", ".join(p.name if p.default in (None, p.empty) else f"{p.name}={p.default}" for p in parameters)
+    return ", ".join(
+        p.name if p.default in (None, p.empty) else f"{p.name}={p.default}" for p in parameters
+    )
 
 
 def listings() -> dict[str, list[Row]]:
@@ -100,14 +116,25 @@ def listings() -> dict[str, list[Row]]:
     flows = {name: flow(name) for name in FLOWS}
     return {
         "flows": [
-            {"name": name, "equation": f.equation, "parameters": _parameters(FLOWS[name]), "guarantee": f.guarantee.source if f.guarantee else ""}
+            {
+                "name": name,
+                "equation": f.equation,
+                "parameters": _parameters(FLOWS[name]),
+                "guarantee": f.guarantee.source if f.guarantee else "",
+            }
             for name, f in flows.items()
         ],
         "problems": [
-            {"name": name, "objective": inspect.getdoc(builder) or "", "parameters": _parameters(builder)}
+            {
+                "name": name,
+                "objective": inspect.getdoc(builder) or "",
+                "parameters": _parameters(builder),
+            }
             for name, builder in PROBLEMS.items()
         ],
-        "solvers": [{"name": name, "method": solver.description} for name, solver in SOLVERS.items()],
+        "solvers": [
+            {"name": name, "method": solver.description} for name, solver in SOLVERS.items()
+        ],
     }
 
 

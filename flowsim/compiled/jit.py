@@ -25,7 +25,7 @@ _OPTIONS = {
 
 
 def _cache_directory() -> str:
-    """Numba notices edits to an entry point's own file only, so the folder's name covers the rest."""
+    """Numba notices edits to an entry point's own file only, so the name covers the rest."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256()
     for folder in ("compiled", "solvers"):

@@ -35,7 +35,9 @@ _LANES, _MASK = _VectorType("Lanes"), _VectorType("Mask")
 @register_model(_VectorType)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS if kind == _LANES else ir.VectorType(ir.IntType(1), 4))
+        super().__init__(
+            manager, kind, _FLOATS if kind == _LANES else ir.VectorType(ir.IntType(1), 4)
+        )
 
 
 def _widened(context: Any, builder: Any, kind: Any, value: Any) -> Any:
@@ -67,7 +69,9 @@ def _binary(build: Callable[..., Any], result: Any = _LANES) -> Any:
 def _llvm(name: str) -> Callable[..., Any]:
     def build(builder: Any, a: Any) -> Any:
         kind = ir.FunctionType(_FLOATS, [_FLOATS])
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v4f64"), [a])
+        return builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v4f64"), [a]
+        )
 
     return build
 
@@ -78,7 +82,11 @@ def _define(symbols: list[Any], build: Callable[..., Any], result: Any = _LANES)
 
     for symbol in symbols:
         type_callable(symbol)(lambda _context: typing)
-        for pair in (_VectorType, _VectorType), (_VectorType, types.Float), (types.Float, _VectorType):
+        for pair in (
+            (_VectorType, _VectorType),
+            (_VectorType, types.Float),
+            (types.Float, _VectorType),
+        ):
             lower_builtin(symbol, *pair)(_emitter(build))
 
 
@@ -97,7 +105,9 @@ fill = _unary(lambda code, a: a)
 magnitude = _unary(_llvm("fabs"))
 sqrt = _unary(_llvm("sqrt"))
 all_of = _unary(
-    lambda code, mask: code.icmp_unsigned("==", code.bitcast(mask, ir.IntType(4)), ir.IntType(4)(15)),
+    lambda code, mask: code.icmp_unsigned(
+        "==", code.bitcast(mask, ir.IntType(4)), ir.IntType(4)(15)
+    ),
     types.boolean,
 )
 # Both give their second argument if either is NaN.
@@ -112,7 +122,9 @@ def where(_context: Any, mask: Any, a: Any, b: Any) -> Any:
 
 @intrinsic
 def lane(_context: Any, vector: Any, index: Any) -> Any:
-    return types.float64(vector, types.intp), lambda _c, code, _s, values: code.extract_element(*values)
+    return types.float64(vector, types.intp), lambda _c, code, _s, values: code.extract_element(
+        *values
+    )
 
 
 def _row(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -137,7 +149,11 @@ def store(_context: Any, rows: Any, index: Any, value: Any) -> Any:
         builder.store(vector, _row(context, builder, signature, values), align=8)
         return context.get_dummy_value()
 
-    return (types.void(rows, types.intp, value), emit) if (rows.ndim, rows.layout) == (2, "C") else None
+    return (
+        (types.void(rows, types.intp, value), emit)
+        if (rows.ndim, rows.layout) == (2, "C")
+        else None
+    )
 
 
 def _integers(value: int) -> Any:
@@ -148,12 +164,18 @@ _round = _unary(_llvm("rint"))
 # Adding 2⁵² + 1023 leaves the biased exponent in the low bits.
 _power_of_two = _unary(
     lambda code, k: code.bitcast(
-        code.shl(code.bitcast(code.fadd(k, _FLOATS([2.0**52 + 1023] * 4)), _INTEGERS), _integers(52)), _FLOATS
+        code.shl(
+            code.bitcast(code.fadd(k, _FLOATS([2.0**52 + 1023] * 4)), _INTEGERS), _integers(52)
+        ),
+        _FLOATS,
     )
 )
 _binary_exponent = _unary(
     lambda code, x: code.sitofp(
-        code.trunc(code.sub(code.lshr(code.bitcast(x, _INTEGERS), _integers(52)), _integers(1023)), ir.VectorType(_INDEX, 4)),
+        code.trunc(
+            code.sub(code.lshr(code.bitcast(x, _INTEGERS), _integers(52)), _integers(1023)),
+            ir.VectorType(_INDEX, 4),
+        ),
         _FLOATS,
     )
 )

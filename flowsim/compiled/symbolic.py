@@ -17,6 +17,17 @@ Expr = Any  # SymPy has no type annotations
 MAX_DIFFERENTIATION_COST = 3_000_000
 
 
+class Bracket(sympy.Function):
+    """(u), closed to SymPy's rewriting of a function's argument.
+
+    That turns exp(1e9·log(2x)) into an integer of a billion bits, and never ends on cos(y − x)
+    while products are not distributed.
+    """
+
+    def fdiff(self, argindex: int = 1) -> Expr:
+        return sympy.S.One
+
+
 class AbsPower(sympy.Function):
     """|u|^k. SymPy's own Abs would differentiate to DiracDelta, and to 0/0 at u = 0."""
 
@@ -129,6 +140,8 @@ class _Writer:
                 total = self.emit(Op.ADD if expression.is_Add else Op.MULTIPLY, total, register)
             return total
         first = self.write(expression.args[0])
+        if expression.func is Bracket:
+            return first
         if expression.func in _UNARY:
             return self.emit(_UNARY[expression.func], first)
         exponent = expression.args[-1]

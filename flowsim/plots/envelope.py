@@ -42,7 +42,7 @@ def plot_envelope(report: Report, ax: Any = None) -> Axes:
         ax = plt.subplots(layout="constrained")[1]
     run = report.runs[0]
     at_tolerance = [case.v[(case.t <= case.run.stop_time) & (case.v > 0)] for case in report.cases]
-    floor = max(run.gtol**2 * 1e-6, 0.01 * min(np.min(v, initial=1.0) for v in at_tolerance))
+    floor = max(run.gtol**2 * 1e-6, 0.01 * float(np.concatenate(at_tolerance).min(initial=1.0)))
     for case in report.cases:
         _draw_case(ax, report, case, _COLOURS.get(run.flow.partition("(")[0], "black"), floor)
     ax.set(xlabel="time t", ylabel="Lyapunov function V", yscale="log")
@@ -53,7 +53,11 @@ def plot_envelope(report: Report, ax: Any = None) -> Axes:
         ax.axvline(bound, color="0.25", linestyle=":", label=label)
         reach = max(reach, bound) if near else reach
     ax.set_xlim(0, 1.05 * reach if reach > 0 else 1)
-    ax.set_ylim(floor, 100 * max(np.max(case.v, where=np.isfinite(case.v), initial=floor) for case in report.cases))
+    ax.set_ylim(
+        floor,
+        100
+        * max(np.max(case.v, where=np.isfinite(case.v), initial=floor) for case in report.cases),
+    )
     problem = run.problem if len(run.problem) <= 50 else run.problem[:47] + "..."
     ax.set_title(f"{run.flow}: {report.verdict}\n{problem}", fontsize="medium", parse_math=False)
     handles, labels = ax.get_legend_handles_labels()

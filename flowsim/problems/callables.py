@@ -106,7 +106,8 @@ def _check_derivative(name: str, of: str, function: Map, jacobian: Array, x: Arr
             along = f"x[{np.argmax(direction)}]" if n == len(directions) else "a random direction"
             raise InputError(
                 f"{name} does not match {of} at the start x0: along {along} it gives a slope of "
-                f"{claimed[i] / length:.6g}, but differences of {of} give {contradiction[i] / length:.6g}"
+                f"{claimed[i] / length:.6g}, but differences of {of} give "
+                f"{contradiction[i] / length:.6g}"
             )
 
 

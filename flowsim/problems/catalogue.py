@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike
 
 from flowsim.arguments import MAX_DIMENSION, Array, InputError, array, build_named, count, number
 from flowsim.problems import quadratics, regression
-from flowsim.problems.formulas import expression
 from flowsim.problems.base import Facts, Problem
+from flowsim.problems.formulas import expression
 
 
 def _knowing(problem: Problem, facts: Facts) -> Problem:
@@ -133,7 +133,7 @@ def problem(name: str, *, mu: float | None = None, **parameters: Any) -> Problem
     ``mu`` states a constant to use instead of the known one.
     """
     built = build_named("problem", PROBLEMS, name, parameters)
-    shown = ", ".join(f"{key}={value}" for key, value in parameters.items() if np.isscalar(value))
+    shown = ", ".join(f"{key}={value}" for key, value in parameters.items() if np.ndim(value) == 0)
     built.name = f"{name}({shown})" if shown else name
     built.stated_mu = None if mu is None else number("mu", mu, 0)
     return built

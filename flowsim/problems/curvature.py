@@ -5,6 +5,7 @@ Rank is decided after equilibration, so that diag(1e-8, 1e8) keeps both its eige
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +17,7 @@ _CLEAR = 1e-10  # an equilibrated eigenvalue above this is known to at least fiv
 _MAX_EXACT_ORDER = 60
 _AMBIGUOUS = "rounding leaves the rank of the matrix ambiguous"
 
-ExactRows = Callable[[], Sequence[Sequence[object]]]
+ExactRows = Callable[[], Sequence[Sequence[Any]]]
 
 
 def equilibrated(symmetric: Array) -> tuple[Array, Array]:
@@ -26,11 +27,11 @@ def equilibrated(symmetric: Array) -> tuple[Array, Array]:
     return symmetric / scales / scales[:, None], scales
 
 
-def _exact_rank(rows: Sequence[Sequence[object]]) -> int:
+def _exact_rank(rows: Sequence[Sequence[Any]]) -> int:
     from sympy import QQ
     from sympy.polys.matrices import DomainMatrix
 
-    fractions = [[Fraction(entry) for entry in row] for row in rows]  # type: ignore[arg-type]
+    fractions = [[Fraction(entry) for entry in row] for row in rows]
     return DomainMatrix.from_list(
         [[(f.numerator, f.denominator) for f in row] for row in fractions], QQ
     ).rank()

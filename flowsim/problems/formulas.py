@@ -11,9 +11,9 @@ from sympy.core.parameters import distribute
 from flowsim.arguments import InputError, number, unknown_name
 from flowsim.compiled import tape as tapes
 from flowsim.compiled.symbolic import Expr, derivatives, symbolic_tape
+from flowsim.problems.base import Facts, Problem, check_dimension, player_signs
 from flowsim.problems.curvature import polynomial_facts
 from flowsim.problems.parsing import parse
-from flowsim.problems.base import Facts, Problem, check_dimension, player_signs
 from flowsim.problems.taped import TapedProblem
 
 _CONSTANTS = {"pi": math.pi, "π": math.pi}

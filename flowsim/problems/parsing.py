@@ -9,7 +9,7 @@ from fractions import Fraction
 import sympy
 
 from flowsim.arguments import InputError, unknown_name
-from flowsim.compiled.symbolic import FUNCTIONS, AbsPower, Expr, RampPower
+from flowsim.compiled.symbolic import FUNCTIONS, AbsPower, Bracket, Expr, RampPower
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 30
@@ -31,7 +31,8 @@ def _to_python(text: str) -> tuple[str, list[str]]:
     Python then cannot claim ``lambda``, merge look-alike letters, or round a decimal.
     """
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda m: f"^({m[0].translate(_SUPERSCRIPTS)})", text)
-    source, words, previous, depth = [], [], "(", 0
+    words: list[str] = []
+    source, previous, depth = [], "(", 0
     for token in _TOKEN.finditer(text.translate(_TYPOGRAPHY).strip()):
         kind = token.lastgroup or "mark"
         word = token[kind]
@@ -151,12 +152,13 @@ class _Reader:
             return _constant(
                 _SMOOTH[name](sympy.Float(argument, 30)), f"{name}({float(argument):g})"
             )
-        if name in ("log", "ln", "sqrt", "asin", "acos"):
-            self.domain.append(_SMOOTH[name](argument))
         if name == "sqrt":
-            return sympy.Pow(argument, sympy.Float(0.5))
-        # Left to itself SymPy turns exp(1e9*log(2*x)) into an integer of a billion bits.
-        return _SMOOTH[name](argument, evaluate=not argument.has(sympy.log))
+            result = sympy.Pow(argument, sympy.Float(0.5))
+        else:
+            result = _SMOOTH[name](Bracket(argument))
+        if name in ("log", "ln", "sqrt", "asin", "acos"):
+            self.domain.append(result)
+        return result
 
     def _power(self, base_node: ast.expr, exponent: Expr, depth: int) -> Expr:
         if exponent.is_number and not (exponent.is_Integer and abs(exponent) <= 1000):

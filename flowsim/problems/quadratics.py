@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, InputError, array
 from flowsim.compiled.tape import affine_tape
-from flowsim.problems.curvature import least_squares_facts, polynomial_facts
 from flowsim.problems.base import Problem, check_dimension, maximized_indices, player_signs
+from flowsim.problems.curvature import least_squares_facts, polynomial_facts
 from flowsim.problems.taped import TapedProblem
 
 
@@ -56,13 +56,13 @@ def quadratic(
         maximized,
         mu,
         lambda: polynomial_facts(matrix, vector, 0.0, signs, matrix.tolist),
-        lambda x: x @ (matrix @ x / 2 - vector),
+        lambda x: float(x @ (matrix @ x / 2 - vector)),
         affine_tape(signs[:, None] * matrix, -signs * vector),
     )
 
 
 def least_squares(A: ArrayLike, b: ArrayLike) -> Problem:
-    """f = ‖Ax − b‖²/2, for A of any shape and rank. μ is its least non-zero singular value, squared."""
+    """f = ‖Ax − b‖²/2, for A of any rank. μ is its least non-zero singular value, squared."""
     matrix = array("A", A, 2)
     vector = one_for_each_row("b", b, matrix)
     return TapedProblem(

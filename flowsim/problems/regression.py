@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from flowsim.arguments import Array, InputError
-from flowsim.problems.callables import CallableProblem
 from flowsim.problems.base import Facts, Problem
+from flowsim.problems.callables import CallableProblem
 from flowsim.problems.quadratics import numbered_variables
 
 

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from flowsim.arguments import Array
 
@@ -54,7 +54,7 @@ class Path:
         repeated = np.repeat(rows, [len(part) for part in times], axis=0)
         return _Joined(np.concatenate(times), np.concatenate(states), repeated)
 
-    def _split(self, positions: ArrayLike) -> tuple[Array, Array]:
+    def _split(self, positions: ArrayLike) -> tuple[NDArray[np.intp], Array]:
         positions = np.atleast_1d(np.asarray(positions, dtype=float))
         steps = np.minimum(positions.astype(int), max(self.steps - 1, 0))
         return steps, positions - steps

@@ -133,7 +133,9 @@ class Report:
     @property
     def bounds(self) -> dict[str, Any]:
         known = {"lemma1": self.lemma1_bound, "sharp": self.sharp_bound}
-        return {name: bound for name, bound in known.items() if bound is not None and self.inequality}
+        return {
+            name: bound for name, bound in known.items() if bound is not None and self.inequality
+        }
 
     def plot(self, ax: Any = None) -> Any:
         """Draw V(t) under its envelope, with the bounds marked. Returns the axes."""

@@ -1,4 +1,11 @@
-"""Drives any stepper to the end of a run, and decides what that end means."""
+"""Drives any stepper to the end of a run, and decides what that end means.
+
+Each time the stepper reaches gtol, or rounding starts to swamp r, a local model is fitted:
+
+- If it fits and attracts, the run finishes on it, which gives the settling time.
+- If it repels, or does not fit yet, the run goes on to a smaller r, or until it escapes.
+- If it never fits, the run has settled, but its settling time is unknown.
+"""
 
 import math
 from dataclasses import dataclass
@@ -15,8 +22,10 @@ from flowsim.simulation.tail import SMALLEST_DRIVE, Tail
 from flowsim.solvers.control import Goal, Stepper, Stop
 from flowsim.solvers.system import System
 
-_RUNAWAY = 1e100  # a run diverges when z or r has grown by this factor
+_RUNAWAY = 1e100  # a run diverges when z has grown by this factor
 _SEARCH_DEPTH = 1e-50  # how far below gtol to look for a Hessian that governs the end
+_MOSTLY_ROUNDING = 0.01
+_UNGOVERNED = "the Hessian at the end is singular, or does not govern the approach"
 
 _FAILURES = {
     Stop.ABOVE: Status.DIVERGENCE,
@@ -36,7 +45,7 @@ class Mark(NamedTuple):
 @dataclass
 class Outcome:
     status: Status = Status.INTERRUPTED
-    end: Mark = Mark(0.0, 0.0)
+    end: Mark = Mark(0.0, 0.0)  # noqa: RUF009  (it is immutable)
     time_to_tol: float | None = None
     settling_time: float | None = None
     time_error: float | None = None
@@ -56,111 +65,108 @@ class Driver:
         self._system, self._law, self._stepper = system, law, stepper
         self._gtol, self._rtol, self._horizon = gtol, rtol, horizon
         self._start = stepper.z.copy()
+        radius = min(_RUNAWAY * max(1.0, _length(self._start)), 1e300)
+        self._approach = Goal(gtol, 1e305, rtol, horizon, radius, mark=gtol)
         self._outcome = Outcome()
         self._arrival: Mark | None = None  # where ‖r‖ fell to gtol, if it has stayed there
-        self._misfit = math.inf
+        self._arrived_by_rounding = self._repelled = False
+        self._last_misfit = math.inf
 
     def run(self) -> tuple[Outcome, Path]:
-        outcome = self._outcome
+        outcome, stepper = self._outcome, self._stepper
         try:
-            outcome.status = self._drive()
+            step: Goal | Status = self._approach
+            while isinstance(step, Goal):
+                step = self._pursue(step)
+            outcome.status = step
         except KeyboardInterrupt:
             outcome.status = Status.INTERRUPTED
-        path = Path(self._start, self._stepper.pieces)
+        path = Path(self._start, stepper.pieces)
         if outcome.status == Status.SETTLED and self._arrival is not None:
             outcome.end = self._arrival
-        elif self._stepper.t > self._horizon:
+        elif stepper.t > self._horizon:  # below gtol the horizon is ignored, in case the run stays
             outcome.end = Mark(self._horizon, float(path.locate(np.array([self._horizon]))[0]))
+            outcome.status = (
+                Status.HORIZON if outcome.status != Status.INTERRUPTED else outcome.status
+            )
         else:
-            outcome.end = Mark(self._stepper.t, path.steps)
+            outcome.end = Mark(stepper.t, path.steps)
         return outcome, path
 
-    def _drive(self) -> Status:
-        stepper, gtol = self._stepper, self._gtol
-        radius = min(_RUNAWAY * max(1.0, _length(self._start)), 1e300)
-        goal = approach = Goal(gtol, 1e305, self._rtol, self._horizon, radius, mark=gtol)
-        repelled = False
-        while True:
-            stop = stepper.advance(goal)
-            if self._arrival is None and (stepper.size <= gtol or stepper.overshoot) and stop == Stop.BELOW:
+    def _pursue(self, goal: Goal) -> Goal | Status:
+        stepper = self._stepper
+        stop = stepper.advance(goal)
+        if stop in (Stop.BELOW, Stop.SWAMPED):
+            if self._arrival is None and (stepper.size <= self._gtol or stepper.overshoot):
                 self._arrive()
-            if stop == Stop.ABOVE and self._arrival is not None:
-                goal, self._arrival, self._misfit = approach, None, math.inf
-                continue
-            if stop not in (Stop.BELOW, Stop.SWAMPED):
-                if self._arrival is None or repelled or stop == Stop.RUNAWAY:
-                    return self._failure(stop)
-                return self._settle_untimed(
-                    f"|r| stayed below gtol up to t = {stepper.t:.6g}, where the run ended"
-                )
-            model = LocalModel(self._system, stepper)
-            self._outcome.hessian = model.hessian
-            if not model.at_rest and self._arrival is not None:
-                # r may be passing through zero, or sliding on it while the state moves on.
-                watch = self._horizon if self._horizon < math.inf else 10 * stepper.t + 10
-                goal = Goal(-1.0, gtol, math.inf, watch, radius, mark=-1.0)
-                continue
-            if stepper.size == 0:
-                self._outcome.settling_time, self._outcome.governed = stepper.t, True
-                return Status.SETTLED
-            repelled = False
-            if model.misfit < 0.01 and model.at_rest:
-                slowest = model.slowest_rate(
-                    self._law, stepper.signals[: self._system.drive_length]
-                )
-                repelled = slowest.real < -1e-12 * abs(slowest)
-                if slowest.real > 1e-12 * abs(slowest) and self._is_good_enough(
-                    model, slowest.real
-                ):
-                    return self._finish(model, slowest)
-            swamped = stepper.rounding > 0.01 and not repelled
-            if self._arrival is None:  # rounding is in the way, but there is no model yet
-                goal = approach._replace(level=0.1 * stepper.size, rounding=math.inf)
-            elif swamped and self._arrival_is_noise:
-                self._outcome.time_to_tol = self._outcome.time_error = None
-                return Status.ROUNDING
-            elif swamped or stepper.size < max(
-                SMALLEST_DRIVE, 0.0 if repelled else _SEARCH_DEPTH * gtol
-            ):
-                return self._settle_untimed(
-                    "the Hessian at the end is singular or does not govern it"
-                )
-            else:
-                level = stepper.size * min(1e-2, stepper.size / gtol)
-                rounding = math.inf if repelled else max(self._rtol, 30 * stepper.rounding)
-                goal = Goal(
-                    max(level, 0.1 * SMALLEST_DRIVE), gtol, rounding, math.inf, radius, mark=-1.0
-                )
+            return self._examine()
+        if self._arrival is None or stop == Stop.RUNAWAY:
+            return self._failure(stop)
+        if stop == Stop.ABOVE:
+            self._arrival, self._last_misfit = None, math.inf
+            return self._approach
+        if stop == Stop.HORIZON:
+            return self._settle_untimed(
+                f"the state still moves at t = {stepper.t:.6g}, with r below gtol"
+            )
+        if self._repelled or self._last_misfit < math.inf:
+            return self._failure(stop)
+        return self._settle_untimed(_UNGOVERNED)
+
+    def _examine(self) -> Goal | Status:
+        stepper, gtol = self._stepper, self._gtol
+        model = LocalModel(self._system, stepper)
+        self._outcome.hessian, self._repelled = model.hessian, False
+        if not model.at_rest and self._arrival is not None:
+            # r may be passing through zero, or sliding on it while the state moves on.
+            watch = self._horizon if self._horizon < math.inf else 10 * stepper.t + 10
+            return Goal(-1.0, gtol, math.inf, watch, self._approach.radius, mark=-1.0)
+        if stepper.size == 0:
+            self._outcome.settling_time, self._outcome.governed = stepper.t, True
+            return Status.SETTLED
+        if model.misfit < 0.01 and model.at_rest:
+            slowest = model.slowest_rate(self._law, stepper.signals[: self._system.drive_length])
+            self._repelled = slowest.real < -1e-12 * abs(slowest)
+            if slowest.real > 1e-12 * abs(slowest) and self._is_good_enough(model, slowest.real):
+                return self._finish(model, slowest)
+        if self._arrival is None:
+            return self._approach._replace(level=0.1 * stepper.size, rounding=math.inf)
+        if self._arrived_by_rounding and not self._repelled:
+            self._outcome.time_to_tol = self._outcome.time_error = None
+            return Status.ROUNDING
+        exhausted = stepper.rounding > _MOSTLY_ROUNDING or stepper.size < _SEARCH_DEPTH * gtol
+        if stepper.size < SMALLEST_DRIVE or (exhausted and not self._repelled):
+            return self._settle_untimed(_UNGOVERNED)
+        level = max(stepper.size * min(1e-2, stepper.size / gtol), 0.1 * SMALLEST_DRIVE)
+        rounding = math.inf if self._repelled else max(self._rtol, 30 * stepper.rounding)
+        return Goal(level, gtol, rounding, math.inf, self._approach.radius, mark=-1.0)
 
     def _is_good_enough(self, model: LocalModel, rate: float) -> bool:
         """Whether the model costs too little time to matter, or is as good as it will get."""
-        earlier, self._misfit = self._misfit, model.misfit
+        earlier, self._last_misfit = self._last_misfit, model.misfit
         harmless = model.misfit <= 0.3 * self._rtol * (1 + rate * self._stepper.t)
         return harmless or model.misfit <= self._stepper.rounding or model.misfit > 0.5 * earlier
 
     def _arrive(self) -> None:
-        stepper = self._stepper
-        steps = sum(len(piece.times) for piece in stepper.pieces)
-        t = (
-            stepper.t - stepper.overshoot * stepper.pieces[-1].times[-1, 1]
-            if stepper.overshoot
-            else stepper.t
+        stepper, t = self._stepper, self._stepper.t
+        if stepper.overshoot:
+            t -= stepper.overshoot * float(stepper.pieces[-1].times[-1, 1])
+        self._arrival = Mark(
+            t, sum(len(piece.times) for piece in stepper.pieces) - stepper.overshoot
         )
-        self._arrival = Mark(float(t), steps - stepper.overshoot)
-        self._arrival_is_noise = stepper.rounding > 0.01 and t > 0
+        self._arrived_by_rounding = stepper.rounding > _MOSTLY_ROUNDING and t > 0
         if self._outcome.time_to_tol is None:
-            self._outcome.time_to_tol = self._arrival.t
-            self._outcome.time_error = stepper.crossing_error
+            self._outcome.time_to_tol, self._outcome.time_error = t, stepper.crossing_error
 
     def _failure(self, stop: Stop) -> Status:
-        stepper = self._stepper
+        stepper, stuck = self._stepper, stop in (Stop.BUDGET, Stop.STALLED, Stop.NON_FINITE)
         if (
-            stop in (Stop.NON_FINITE, Stop.STALLED)
-            and stepper.t > 0
+            stuck
             and _length(stepper.velocity) > 1e280
+            and _length(stepper.z) > 2 * _length(self._start)
         ):
             return Status.DIVERGENCE
-        if stop in (Stop.BUDGET, Stop.STALLED) and stepper.rounding > 0.01:
+        if stuck and stop != Stop.NON_FINITE and stepper.rounding > _MOSTLY_ROUNDING:
             return Status.ROUNDING
         return _FAILURES[stop]
 
@@ -169,28 +175,28 @@ class Driver:
         return Status.SETTLED
 
     def _finish(self, model: LocalModel, slowest: complex) -> Status:
-        stepper, outcome, m = self._stepper, self._outcome, self._system.drive_length
+        stepper, outcome = self._stepper, self._outcome
         outcome.governed = True
-        model_error = (
-            (model.misfit + stepper.rounding) / slowest.real
-            if stepper.t > 0
-            else model.misfit / slowest.real
-        )
+        model_error = (model.misfit + (stepper.rounding if stepper.t > 0 else 0.0)) / slowest.real
         tail = Tail(stepper, model, self._law)
         if self._arrival is None:
             stop = tail.descend(self._gtol, self._horizon, mark=self._gtol)
             if stop != Stop.BELOW:
                 return self._failure(stop)
             self._arrive()
-            slowest = model.slowest_rate(self._law, stepper.signals[:m])
+            slowest = model.slowest_rate(self._law, stepper.signals[: self._system.drive_length])
         error = outcome.time_error or 0.0
         if self._law.lowest_exponent >= 1:
             outcome.settling_time = math.inf
         else:
-            time, closing_error, rate = tail.settle(slowest, self._rtol)
-            if not closing_error < 0.01 * time:
-                return self._settle_untimed("the run ended before its tail became self-similar")
-            carried = _length(model.drive_jacobian @ stepper.error) / stepper.size / rate
-            outcome.settling_time, error = time, max(error, carried + closing_error)
+            ending = tail.settle(slowest, self._rtol)
+            if ending.stop != Stop.BELOW and not ending.error < 10 * self._rtol * ending.time:
+                return self._failure(ending.stop)
+            if not ending.error < 0.01 * ending.time:
+                return self._settle_untimed(
+                    "r is not self-similar even at the end of float64's range"
+                )
+            carried = _length(model.drive_jacobian @ stepper.error) / stepper.size / ending.rate
+            outcome.settling_time, error = ending.time, max(error, carried + ending.error)
         outcome.time_error = error + model_error
         return Status.SETTLED

@@ -26,7 +26,9 @@ def invert(matrix: Array, selected: NDArray[np.bool_] | None, cutoff: float) -> 
     """Rank is decided after equilibration, so that a badly scaled matrix keeps all of it."""
     if selected is None and matrix.shape[0] == matrix.shape[1]:
         # Elimination is quicker than the SVD, and keeps exact zeros.
-        *_, rows, columns, _, inverse, condition, _, _, info = lapack.dgesvx(matrix, np.eye(len(matrix)))
+        *_, rows, columns, _, inverse, condition, _, _, info = lapack.dgesvx(
+            matrix, np.eye(len(matrix))
+        )
         if info == 0 and condition > 100 * cutoff:
             return Inverse(inverse, rows, columns)
     chosen = np.ones(matrix.shape[1], bool) if selected is None else selected
@@ -57,7 +59,13 @@ def leftmost_eigenvalue(matrix: Array) -> complex:
     if min(map(abs, values)) < 1e-9 * largest and np.linalg.slogdet(matrix)[0] != 0:
         # Rounding swamps the small eigenvalues, but they are the large ones of the inverse.
         inverse = np.linalg.inv(matrix)
-        small = [1 / value for value in _eigenvalues(inverse) if value] if np.isfinite(inverse).all() else [0j]
+        small = (
+            [1 / value for value in _eigenvalues(inverse) if value]
+            if np.isfinite(inverse).all()
+            else [0j]
+        )
         middle = (min(map(abs, small)) * largest) ** 0.5
-        values = [v for v in values if abs(v) >= 0.5 * middle] + [v for v in small if abs(v) <= middle]
+        values = [v for v in values if abs(v) >= 0.5 * middle] + [
+            v for v in small if abs(v) <= middle
+        ]
     return min(values, key=lambda value: value.real)

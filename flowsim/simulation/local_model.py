@@ -55,6 +55,8 @@ class LocalModel:
                 return
             self.inverse = invert(self.drive_jacobian, moving, cutoff)
             bend = self._bend(earlier)
+            if self.inverse.has_null_space:  # rounding may hide a flat direction, as of (x + y)⁴
+                bend = max(bend, 10 * stepper.rounding)
         self._rest = there
         self.misfit = max(bend, self._unexplained(there[:m], z, step))
         self._rest[:m] = 0.0
@@ -83,7 +85,9 @@ class LocalModel:
         """What Newton's step left of r, beyond rounding, relative to the step."""
         noise = np.abs(self.drive_jacobian) @ np.abs(8 * NOISE * z)
         excess = ((np.abs(left_over) - noise) * self.inverse.row_weights).max()
-        return 0.0 if excess <= 0 else float(excess / np.abs(step / self.inverse.column_weights).max())
+        return (
+            0.0 if excess <= 0 else float(excess / np.abs(step / self.inverse.column_weights).max())
+        )
 
     def _is_at_rest(self, t: float, y: Array) -> bool:
         velocity = field_at(self._system, t, self._rest, np.zeros(self._m))

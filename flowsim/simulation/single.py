@@ -27,7 +27,7 @@ _MESSAGES = {
     "Check the objective's domain, or start nearer.",
     Status.ROUNDING: "At t = {t:.6g} rounding in x hides the gradient. "
     "Shift the variables so that the solution is near 0, or raise gtol.",
-    Status.STALLED: "No step succeeded at t = {t:.6g}. Is the objective twice differentiable there?",
+    Status.STALLED: "No step succeeded at t = {t:.6g}. Is the objective smooth there?",
     Status.UNCONFIRMED: "Runs at successively tighter tolerances did not agree.",
     Status.INTERRUPTED: "The run was interrupted at t = {t:.6g}.",
 }

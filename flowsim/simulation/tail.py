@@ -25,6 +25,13 @@ _NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_GRID)))
 _WEIGHTS = np.pi / 8 * np.cosh(_GRID) * _NODES * _NODES[::-1]
 
 
+class Ending(NamedTuple):
+    time: float
+    error: float  # of closing the tail
+    rate: float  # of decay, at the end
+    stop: Stop
+
+
 class _Forecast(NamedTuple):
     left: float  # time
     rate: float  # of decay, as assumed
@@ -66,6 +73,9 @@ class Tail:
             self._system = self._model.centred_system()
         else:
             self._origin = self._origin + (self._stepper.z - offset)
+        if self._model.inverse.has_null_space:  # as for δ itself, keep only the part that H sees
+            error = self._stepper.error
+            error[:] = self._model.inverse.matrix @ (self._model.drive_jacobian @ error)
         self._stepper.recentre(self._system, self._origin, offset)
 
     def descend(self, level: float, horizon: float = math.inf, mark: float = -1.0) -> Stop:
@@ -94,16 +104,15 @@ class Tail:
             # A symmetric start has no slower mode. Going on would grow one out of rounding.
             return _Forecast(constants / rate, rate, 0.0, 1e-9)
         doubt = 1e-3 + mismatch + sum(turning.tolist()) / slowest.real
-        doubt += abs(1 - constants * (1 - self._law.lowest_exponent))  # the law is no pure power yet
+        doubt += abs(
+            1 - constants * (1 - self._law.lowest_exponent)
+        )  # the law is no pure power yet
         return _Forecast(constants / slowest.real, slowest.real, mismatch, min(1.0, doubt))
 
-    def settle(self, slowest: complex, rtol: float) -> tuple[float, float, float]:
-        """The settling time, the error of closing the tail, and the last decay rate.
-
-        The run goes deeper until the time left is negligible, or successive forecasts agree.
-        """
+    def settle(self, slowest: complex, rtol: float) -> Ending:
+        """Go deeper until the time left is negligible, or successive forecasts agree."""
         stepper, theta = self._stepper, 1 - self._law.lowest_exponent
-        now, decades = self._forecast(slowest), 2.0
+        now, decades, stop = self._forecast(slowest), 2.0, Stop.BELOW
         time, error = stepper.t + now.left, now.doubt * now.left
         while error > 0.3 * rtol * time and now.doubt > 1e-9 and stepper.size > SMALLEST_DRIVE:
             # The error falls at least as fast as the time left, which is ∝ ‖r‖^θ.
@@ -115,7 +124,9 @@ class Tail:
                 break
             before, earlier, now = now, time, self._forecast(slowest)
             time, fall = stepper.t + now.left, before.left - now.left
-            error = now.left * min(now.doubt, abs(time - earlier) / fall if fall > 1e-9 * now.left else 1.0)
+            error = now.left * min(
+                now.doubt, abs(time - earlier) / fall if fall > 1e-9 * now.left else 1.0
+            )
             if slowest.imag:  # the forecasts of a spiral oscillate, and may agree by chance
                 error += now.mismatch / now.rate
-        return time, error, now.rate
+        return Ending(time, error, now.rate, stop)

@@ -10,6 +10,7 @@ from flowsim.results.path import Piece
 from flowsim.solvers.system import EPSILON, System, jacobian_error
 
 NOISE = 2 * EPSILON  # the rounding error of a signal, over |H|·|z|
+NEGLIGIBLE_MOVE = 1e-9  # no basin is taken to be narrower
 
 
 class Stop(IntEnum):
@@ -48,7 +49,10 @@ class Stepper(Protocol):
     evaluations: int
     pieces: list[Piece]
     overshoot: float  # the share of the last step that lies beyond the goal's mark
-    crossing_error: float  # an estimate of the error in the time at which ‖r‖ met that mark
+
+    @property
+    def crossing_error(self) -> float:
+        """An estimate of the error in the time at which ‖r‖ met that mark."""
 
     def advance(self, goal: Goal) -> Stop: ...
 
@@ -73,7 +77,7 @@ def reason_to_stop(goal: Goal, t: float, radius: float, size: float, rounding: f
 
 @inlined
 def measure_noise(jacobian: Array, z: Array, noise: Array) -> None:
-    """The rounding error of each signal. Row by row, since ‖H‖·‖z‖ is far too large if H is graded."""
+    """The rounding error of each signal, row by row: ‖H‖·‖z‖ is far too large if H is graded."""
     for i in range(len(noise)):
         noise[i] = 0.0
     for j in range(len(z)):
@@ -95,13 +99,14 @@ def stays_in_basin(jacobian: Array, move: Array, before: Array, after: Array, no
     """Whether every signal changed almost linearly.
 
     Error control alone would let a large component hide a small one's jump to another basin.
-    A signal that starts at exactly zero has no scale yet, and is exempt.
+    A signal that starts at exactly zero has no scale yet, and is exempt. So is a defect that a
+    negligible move would explain, since a signal may round by more than its known noise.
     """
     for i in range(len(noise)):
         defect, scale = after[i] - before[i], abs(before[i])
         for j in range(len(move)):
             defect -= jacobian[j, i] * move[j]
-            scale += abs(jacobian[j, i] * move[j])
+            scale += abs(jacobian[j, i]) * (abs(move[j]) + NEGLIGIBLE_MOVE)
         if before[i] != 0 and not abs(defect) <= 0.1 * scale + 4 * noise[i]:
             return False
     return True
@@ -109,7 +114,7 @@ def stays_in_basin(jacobian: Array, move: Array, before: Array, after: Array, no
 
 @inlined
 def growth_per_step(rtol: float) -> float:
-    """How many e-folds an unstable mode may grow in a step, for a fifth-order method to follow it."""
+    """How many e-folds an unstable mode may grow in one step of a fifth-order method."""
     return min(0.5, math.pow(7200 * rtol, 0.2))
 
 
@@ -141,7 +146,11 @@ def resolves_growth(
             return False
         for j in range(k + 1, len(scratch)):
             if scratch[j, k] != 0:
-                multiplier, source, target = scratch[j, k] / scratch[k, k], scratch[k, k:], scratch[j, k:]
+                multiplier, source, target = (
+                    scratch[j, k] / scratch[k, k],
+                    scratch[k, k:],
+                    scratch[j, k:],
+                )
                 for i in range(len(target)):
                     target[i] -= multiplier * source[i]
     return True

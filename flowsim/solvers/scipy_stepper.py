@@ -22,6 +22,7 @@ from flowsim.solvers.system import System, field_at, field_jacobians, linearise
 
 _IMPLICIT = ("LSODA", "BDF", "Radau")
 _RESCALE = 30.0
+_RESTART_STEPS = 400  # LSODA can get stuck in its non-stiff mode
 
 # Each step's interpolant is stored as the polynomial through these points of it.
 _SAMPLES = (1 - np.cos(np.linspace(0, np.pi, 7))) / 2
@@ -44,9 +45,11 @@ class ScipyStepper:
     ) -> None:
         self._method, self._law, self._rtol, self._budget = method, law, rtol, budget
         self._max_step, self._m = math.inf, system.drive_length
+        self._last_step = self._turn = 0.0  # in τ; r changes wholly in one turn
         self.pieces: list[Piece] = []
         self.t = self.overshoot = self.crossing_error = 0.0
-        self.evaluations, self.error = 0, np.zeros(len(z))
+        self.evaluations = 0
+        self.error: Array = np.zeros(len(z))
         self.recentre(system, None, z)
 
     def recentre(self, system: System, origin: Array | None, z: Array) -> None:
@@ -87,55 +90,46 @@ class ScipyStepper:
         r = np.abs(self.signals[: self._m])
         return np.where((self._feedback.diagonal() < 0) & (r > 0), r, np.inf)
 
-    def _start(self, goal: Goal) -> tuple[SmoothedSystem, Any]:
-        import scipy.integrate
-
-        size, slopes = (
-            self.size if goal.level >= 0 else goal.ceiling,
-            np.abs(self._jacobian[: self._m]),
-        )
+    def _scales(self, size: float) -> tuple[Array, Array]:
+        """How far each component of z can move before r changes wholly, and each rᵢ's own scale."""
+        slopes = np.abs(self._jacobian[: self._m])
         row_sizes = np.minimum(size, self._growing())
         lengths = np.fmin(
             (row_sizes[:, None] / slopes).min(axis=0), np.maximum(np.abs(self.z), 1.0)
         )
-        scales = np.minimum(row_sizes, slopes @ lengths + np.abs(self.signals[: self._m]))
-        smoothing = max(self._rtol, 1e-11)
-        epsilon = np.maximum(
-            smoothing * (np.array([size / _RESCALE]) if self._law.by_norm else scales), 1e-300
+        return lengths, np.minimum(row_sizes, slopes @ lengths + np.abs(self.signals[: self._m]))
+
+    def _start(self, goal: Goal) -> tuple[SmoothedSystem, Any]:
+        import scipy.integrate
+
+        size = self.size if goal.level >= 0 else goal.ceiling
+        lengths, scales = self._scales(size)
+        smoothing = max(3 * self._rtol, 1e-11)
+        epsilon = (
+            smoothing * (np.array([size / _RESCALE]) if self._law.by_norm else scales) + 1e-300
         )
+        least_size = smoothing * size / _RESCALE if goal.level >= 0 else size
         smoothed = SmoothedSystem(
-            self._system,
-            self._law,
-            np.append(self.z, self.t),
-            epsilon,
-            smoothing * size if goal.level >= 0 else size,
+            self._system, self._law, np.append(self.z, self.t), epsilon, least_size
         )
-        duration = (
-            self.t + 1 / (np.abs(self.velocity) / np.maximum(lengths, size / slopes.max())).max()
+        origin = np.zeros(len(smoothed.base))
+        rates = np.abs(smoothed.derivative(origin))
+        self._turn = turn = min(1 / (rates[:-1] / lengths).max(), 1e100)
+        tolerance = max(0.03 * self._rtol, 3e-14)
+        # BDF and Radau iterate to √tolerance of atol, and that much must still be above rounding.
+        margin = 0.3 / math.sqrt(tolerance) if self._method in ("BDF", "Radau") else 1.0
+        floors = margin * np.append(
+            control.NOISE * np.abs(self.z), self.rounding * rates[-1] * turn
         )
-        tolerance = max(0.01 * self._rtol, 3e-14)
-        floor = control.NOISE * np.abs(self.z) + 1e-305
-        options = (
-            {"jac": self._guarded(smoothed.jacobian, Stop.NON_FINITE)}
-            if self._method in _IMPLICIT
-            else {}
+        atol = tolerance * np.append(lengths, self.t + rates[-1] * turn) + floors + 1e-305
+        options: dict[str, Any] = {"rtol": tolerance, "atol": atol, "max_step": self._max_step}
+        options["first_step"] = self._last_step = min(self._max_step, 1e-4 * turn)
+        if self._method in _IMPLICIT:
+            options["jac"] = self._guarded(smoothed.jacobian, Stop.NON_FINITE)
+        method = getattr(scipy.integrate, self._method)
+        return smoothed, method(
+            self._guarded(smoothed.derivative, None), 0.0, origin, 1e300, **options
         )
-        solver = getattr(scipy.integrate, self._method)(
-            self._guarded(smoothed.derivative, None),
-            0.0,
-            np.zeros(len(self.z) + 1),
-            1e300,
-            rtol=tolerance,
-            atol=np.append(tolerance * lengths + floor, tolerance * min(duration, 1e300) + 1e-305),
-            max_step=self._max_step,
-            first_step=min(
-                self._max_step,
-                1e-4 / (np.abs(smoothed.derivative(0 * smoothed.base)[:-1]) / lengths).max(),
-                1e100,
-            ),
-            **options,
-        )
-        return smoothed, solver
 
     def _guarded(
         self, function: Callable[[Array], Array], if_not_finite: Stop | None
@@ -152,43 +146,41 @@ class ScipyStepper:
         return guarded
 
     def _run_at_this_scale(self, goal: Goal) -> Stop:
-        size, growing, steps = self.size, self._growing(), 0
+        size, growing = self.size, self._growing()
         try:
             smoothed, solver = self._start(goal)
-            while self._max_step == math.inf or steps < 20:
+            for steps in range(_RESTART_STEPS if self._max_step == math.inf else 20):
                 solver.step()
-                steps += 1
                 if solver.status != "running" or not solver.step_size > 0:
-                    return Stop.STALLED
+                    return Stop.GOING if steps > 4 else Stop.STALLED  # a fresh start often helps
+                self._last_step = solver.step_size
                 if not np.isfinite(solver.y).all():
-                    return Stop.NON_FINITE
+                    raise _Abandon(Stop.NON_FINITE)
                 stop = self._take(smoothed, solver, goal)
-                if stop is None:
-                    self._max_step = 0.4 * solver.step_size
-                    return Stop.GOING if self._max_step > 1e-300 else Stop.STALLED
                 now = self._growing()
                 rescale = goal.level >= 0 and not size / _RESCALE < self.size < size * _RESCALE
-                if (
-                    stop != Stop.GOING
-                    or rescale
-                    or ((now > _RESCALE * growing) & (now < np.inf)).any()
-                ):
+                has_grown = ((now > _RESCALE * growing) & (now < np.inf)).any()
+                if stop != Stop.GOING or rescale or has_grown:
                     break
         except _Abandon as abandoned:
-            return abandoned.stop
-        self._max_step *= 4
+            return self._retry_shorter(abandoned.stop)
+        self._max_step = 4 * self._max_step if self._max_step < 10 * self._last_step else math.inf
         return stop
 
-    def _take(self, smoothed: SmoothedSystem, solver: Any, goal: Goal) -> Stop | None:
-        """Adopt the solver's last step as far as the goal allows, or None if it is unsafe."""
+    def _retry_shorter(self, failure: Stop) -> Stop:
+        """A step that was unsafe, or left the domain, fails the run only if it was tiny."""
+        self._max_step = 0.4 * self._last_step
+        shortest = 1e-12 * self._turn if failure == Stop.NON_FINITE else 1e-300
+        return Stop.GOING if failure != Stop.BUDGET and self._max_step > shortest else failure
+
+    def _take(self, smoothed: SmoothedSystem, solver: Any, goal: Goal) -> Stop:
+        """Adopt the solver's last step as far as the goal allows, unless it is unsafe."""
         from scipy.optimize import brentq
 
         dense, start, span = solver.dense_output(), solver.t_old, solver.t - solver.t_old
 
         def size_at(share: float) -> float:
-            return (
-                math.hypot(*smoothed.signals(dense(start + share * span))[: self._m]) - goal.mark
-            )
+            return math.hypot(*smoothed.signals(dense(start + share * span))[: self._m]) - goal.mark
 
         def time_to_spare(share: float) -> float:
             return goal.horizon - smoothed.base[-1] - dense(start + share * span)[-1]
@@ -205,8 +197,9 @@ class ScipyStepper:
             goal.horizon if met is time_to_spare else max(end[-1], self.t), end[:-1], smoothed.push
         )
         if not self._is_safe(before, smoothed, samples[-1, -1] - samples[0, -1]):
+            failure = Stop.STALLED if np.isfinite(self.signals).all() else Stop.NON_FINITE
             vars(self).update(before, evaluations=self.evaluations)
-            return None
+            raise _Abandon(failure)
         self.pieces.append(
             Piece(coefficients[None, :, -1], coefficients[None, :, :-1], self._origin)
         )

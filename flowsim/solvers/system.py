@@ -90,7 +90,9 @@ def evaluate_field(field: Tape, t: Lanes, channels: Array, velocity: Array) -> N
 
 
 @entry
-def _evaluate(system: System, t: float, z: Array, y: Array, hessian: Array, jacobian: Array) -> None:
+def _evaluate(
+    system: System, t: float, z: Array, y: Array, hessian: Array, jacobian: Array
+) -> None:
     evaluate_signals(system, fill(t), z, y, 3)
     if len(jacobian):
         differentiate_signals(system, hessian, jacobian, 3)

@@ -28,26 +28,36 @@ def _place(point: np.ndarray) -> str:
     return np.array2string(point, precision=6, separator=", ", threshold=8, max_line_width=200)
 
 
-def _refute(problem: Problem, runs: Sequence[Run], traces: Sequence[Trace], mu: float) -> Counterexample | None:
+def _refute(
+    problem: Problem, runs: Sequence[Run], traces: Sequence[Trace], mu: float
+) -> Counterexample | None:
     if problem.maximize:
         return challenge.game_failure(problem, [run.x for run in runs], mu, search=True)
     for trace in traces:
         if failure := challenge.pl_failure_on_path(trace, runs[0].dimension, mu):
             return failure
-    return challenge.pl_failure_off_path(problem, [run.x[-1] for run in runs], [run.x[0] for run in runs], mu)
+    return challenge.pl_failure_off_path(
+        problem, [run.x[-1] for run in runs], [run.x[0] for run in runs], mu
+    )
 
 
 def _evident_failure(problem: Problem, runs: Sequence[Run]) -> Finding | None:
     """A reason why no μ at all can exist."""
     if problem.facts.no_mu:
-        return _inapplicable(f"No mu exists: {problem.facts.no_mu}.", next(iter(problem.saddles), None))
+        return _inapplicable(
+            f"No mu exists: {problem.facts.no_mu}.", next(iter(problem.saddles), None)
+        )
     if problem.maximize:
         if failure := challenge.game_failure(problem, [run.x for run in runs], 0.0, search=False):
-            return _inapplicable(f"The game is not convex-concave at x = {_place(failure.point)}.", failure.point)
+            return _inapplicable(
+                f"The game is not convex-concave at x = {_place(failure.point)}.", failure.point
+            )
         return None
     for run in runs:
         if run.endpoint == Endpoint.SADDLE:
-            return _inapplicable(f"No mu exists: f has a saddle at x = {_place(run.x[-1])}.", run.x[-1])
+            return _inapplicable(
+                f"No mu exists: f has a saddle at x = {_place(run.x[-1])}.", run.x[-1]
+            )
     return None
 
 
@@ -58,9 +68,19 @@ def check_assumptions(
     condition = "Strong convexity-concavity" if is_game else "The PL inequality"
     if is_game != (guarantee.needs == "convex-concave"):
         kind = "minimisation, not games" if is_game else "games; name the variables to maximize"
-        return Premise(_inapplicable(f"This flow's guarantee ({guarantee.source}) is about {kind}."))
-    if facts.mu is not None and facts.doubt is None and (mu := stated or facts.mu) <= facts.mu * (1 + 1e-12):
-        return Premise(Finding(Verdict.HOLDS, f"{condition} is proved with mu = {mu:.6g}."), mu, MuSource.PROVED)
+        return Premise(
+            _inapplicable(f"This flow's guarantee ({guarantee.source}) is about {kind}.")
+        )
+    if (
+        facts.mu is not None
+        and facts.doubt is None
+        and (mu := stated or facts.mu) <= facts.mu * (1 + 1e-12)
+    ):
+        return Premise(
+            Finding(Verdict.HOLDS, f"{condition} is proved with mu = {mu:.6g}."),
+            mu,
+            MuSource.PROVED,
+        )
     if stated is not None and (failure := _refute(problem, runs, traces, stated)):
         message = (
             f"{condition} fails with the stated mu = {stated:.6g}: "
@@ -70,10 +90,14 @@ def check_assumptions(
     if finding := _evident_failure(problem, runs):
         return Premise(finding, stated, None if stated is None else MuSource.STATED)
     if stated is not None:
-        message = f"{condition} with the stated mu = {stated:.6g} was not refuted, on the paths or off them."
+        message = f"{condition} with the stated mu = {stated:.6g} survived a search."
         return Premise(Finding(Verdict.HOLDS, message), stated, MuSource.STATED)
     if facts.mu is not None:
-        message = f"mu = {facts.mu:.6g} is only an estimate: {facts.doubt}. State mu if you know it."
+        message = (
+            f"mu = {facts.mu:.6g} is only an estimate: {facts.doubt}. State mu if you know it."
+        )
         return Premise(Finding(Verdict.INCONCLUSIVE, message), facts.mu, MuSource.ESTIMATED)
     missing = "modulus of convexity and concavity" if is_game else "PL constant"
-    return Premise(Finding(Verdict.INCONCLUSIVE, f"The bounds need the objective's {missing}. State it as mu."))
+    return Premise(
+        Finding(Verdict.INCONCLUSIVE, f"The bounds need the objective's {missing}. State it as mu.")
+    )

@@ -1,6 +1,6 @@
 """`verify`: a flow's guarantee, held against its runs."""
 
-import math
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -30,14 +30,16 @@ class _Tracer:
 
     def __init__(self, flow: Flow, problem: Problem, n: int) -> None:
         self._flow, self._problem = flow, problem
-        self._lyapunov: Tape = lyapunov_tape(flow.guarantee.lyapunov if flow.guarantee else gap, flow.form, n)
+        self._lyapunov: Tape = lyapunov_tape(
+            flow.guarantee.lyapunov if flow.guarantee else gap, flow.form, n
+        )
 
         # Without f*, V is known only by integrating back from where a run settles.
         reads_gap = (self._lyapunov.entries[:, 1] == n * (2 + len(flow.blocks)) + 1).any()
         self.needs_end = bool(reads_gap) and problem.f_star is None
 
     def _final_gap(self, run: Run) -> float:
-        """f − f* at the end of the path, if f* is known and the difference is more than rounding."""
+        """f − f* at the end of the path, if f* is known and that is more than rounding."""
         problem, x = self._problem, run.path.states(run.path.steps)[0, : run.dimension]
         if problem.f_star is None or problem.maximize:
             return 0.0
@@ -49,7 +51,9 @@ class _Tracer:
 
     def __call__(self, run: Run, extra: ArrayLike = ()) -> Trace:
         steps = run.path.steps
-        positions = np.union1d(np.arange(_SAMPLES_PER_STEP * steps + 1) / _SAMPLES_PER_STEP, np.append(extra, run.stop))
+        positions = np.union1d(
+            np.arange(_SAMPLES_PER_STEP * steps + 1) / _SAMPLES_PER_STEP, np.append(extra, run.stop)
+        )
         with assembled(self._flow.form, self._problem, run.z[0]) as assembly:
             return trace(assembly, self._flow, self._lyapunov, run, positions, self._final_gap(run))
 
@@ -66,7 +70,7 @@ def _case(
     premise: Premise,
     inequality: Inequality | None,
     tracer: _Tracer,
-    rerun: Callable[[], Run],
+    rerun: Callable[[Array], Run],
     rtol: float,
 ) -> Case:
     findings = dict.fromkeys(["assumptions", "inequality", "time"], premise.finding)
@@ -77,10 +81,12 @@ def _case(
     sharp = findings["inequality"].verdict != Verdict.VIOLATED
     findings["time"] = check_time(run, fine, inequality, sharp, rtol)
     if findings["time"].verdict == Verdict.VIOLATED:  # an error estimate alone convicts nobody
-        again = rerun()
+        again = rerun(run.path.states(0)[0, : run.dimension])
         findings["time"] = check_time(again, tracer(again), inequality, sharp, rtol)
     if premise.source == MuSource.ESTIMATED:
-        findings = {name: found._replace(verdict=Verdict.INCONCLUSIVE) for name, found in findings.items()}
+        findings = {
+            name: found._replace(verdict=Verdict.INCONCLUSIVE) for name, found in findings.items()
+        }
     bounds = inequality.bounds(fine.v[0])
     if run.status != Status.SETTLED and tracer.needs_end:
         del bounds["sharp"]
@@ -112,23 +118,29 @@ def verify(
         runs.append(simulate(flow, problem, start, rtol=rtol, **options))
         if runs[-1].status == Status.INTERRUPTED:
             break
-    guarantee, inequality, n = flow.guarantee, claim, runs[0].dimension
+    guarantee, n = flow.guarantee, runs[0].dimension
+    inequality: Inequality | None = claim
+    tighter = functools.partial(simulate, flow, problem, rtol=max(rtol / 100, 1e-13), **options)
     with np.errstate(all="ignore"):  # V may overflow far out, and underflows in the tail
         tracer = _Tracer(flow, problem, n)
         traces = [tracer(run) for run in runs]
         if runs[-1].status == Status.INTERRUPTED:
             premise, inequality = Premise(Finding(Verdict.INCONCLUSIVE, runs[-1].message)), None
         elif claim is not None:
-            premise = Premise(Finding(Verdict.HOLDS, "The claim is checked as given, and needs no mu."))
+            premise = Premise(
+                Finding(Verdict.HOLDS, "The claim is checked as given, and needs no mu.")
+            )
         elif guarantee is None:
-            premise = Premise(Finding(Verdict.NOT_APPLICABLE, "The flow declares no guarantee; pass a claim."))
+            premise = Premise(
+                Finding(Verdict.NOT_APPLICABLE, "The flow declares no guarantee; pass a claim.")
+            )
         else:
             premise = check_assumptions(guarantee, problem, runs, traces)
             if premise.mu is not None and premise.finding.verdict != Verdict.NOT_APPLICABLE:
                 inequality = guarantee.inequality(premise.mu, n)
         cases = tuple(
-            _case(run, coarse, premise, inequality, tracer, lambda start=start: simulate(flow, problem, start, rtol=max(rtol / 100, 1e-13), **options), rtol)
-            for start, run, coarse in zip(np.atleast_2d(starts), runs, traces, strict=False)
+            _case(run, coarse, premise, inequality, tracer, tighter, rtol)
+            for run, coarse in zip(runs, traces, strict=True)
         )
     proved = premise.source == MuSource.PROVED and guarantee is not None and guarantee.proved
     everywhere = proved and all(case.verdict == Verdict.HOLDS for case in cases)

@@ -63,16 +63,27 @@ def check_time(run: Run, trace: Trace, inequality: Inequality, sharp: bool, rtol
         return Finding(Verdict.VIOLATED, message, time, run.z[-1])
     # A time to a tolerance is held against T(V0) − T(V), or the check would pass too easily.
     k = np.searchsorted(trace.positions, run.stop)
-    first, last = inequality.clock([trace.v[0] + trace.v_error[0], max(trace.v[k] - trace.v_error[k], 0)])
+    first, last = inequality.clock(
+        [trace.v[0] + trace.v_error[0], max(trace.v[k] - trace.v_error[k], 0)]
+    )
     if name == "sharp" and run.stop_time - margin > first - last + 1e-9 * abs(first):
-        message = f"V takes {run.stop_time:.9g} to fall to {trace.v[k]:.3g}, but {first - last:.9g} is claimed."
+        message = (
+            f"V takes {run.stop_time:.9g} to fall to {trace.v[k]:.3g}, "
+            f"but {first - last:.9g} is claimed."
+        )
         return Finding(Verdict.VIOLATED, message, run.stop_time, run.z[-1])
     if run.settling_time is None or math.isnan(bound):
         return Finding(Verdict.INCONCLUSIVE, f"There is no settling time to compare. {run.message}")
     if bound == math.inf:
-        time, bound, words = run.stop_time, max(first - last, 0) if run.stop_time else 0.0, "the bound"
+        time, bound, words = (
+            run.stop_time,
+            max(first - last, 0) if run.stop_time else 0.0,
+            "the bound",
+        )
     if margin > _RESOLUTION * time and time + margin > bound:
-        message = f"The time {time:.6g} ± {margin:.2g} is too uncertain to hold against {bound:.6g}."
+        message = (
+            f"The time {time:.6g} ± {margin:.2g} is too uncertain to hold against {bound:.6g}."
+        )
         return Finding(Verdict.INCONCLUSIVE, message)
     what = "time to tolerance" if run.settling_time == math.inf else "settling time"
     return Finding(Verdict.HOLDS, f"The {what} {time:.9g} is within {words} of {bound:.9g}.")

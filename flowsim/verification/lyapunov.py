@@ -64,7 +64,9 @@ def _hessian_products(gradient: Tape, x: Array, moves: Array, sizes: Array) -> t
         hessian = tapes.jacobians(gradient, x[0])
         return moves @ hessian.T, sizes @ np.abs(hessian).T
     products, bounds = np.empty_like(moves), np.empty_like(sizes)
-    for rows in np.array_split(np.arange(len(x)), 1 + min(len(x) - 1, x.size * x.shape[1] // 10**6)):
+    for rows in np.array_split(
+        np.arange(len(x)), 1 + min(len(x) - 1, x.size * x.shape[1] // 10**6)
+    ):
         hessians = tapes.jacobians(gradient, x[rows])
         products[rows] = np.einsum("kij,kj->ki", hessians, moves[rows])
         bounds[rows] = np.einsum("kij,kj->ki", np.abs(hessians), sizes[rows])
@@ -75,7 +77,10 @@ def _rises(gradient: Tape, x: Array, g: Array, noise: Array) -> tuple[Array, Arr
     """f(xₖ) − f(x_last) and its error, by Gauss's rule on each chord against Simpson's."""
     chords = x[:-1] - x[1:]
     slopes = np.array(
-        [np.sum(tapes.values(gradient, x[1:] + (1 + node) / 2 * chords) * chords, axis=1) for node in _GAUSS_NODES]
+        [
+            np.sum(tapes.values(gradient, x[1:] + (1 + node) / 2 * chords) * chords, axis=1)
+            for node in _GAUSS_NODES
+        ]
     )
     gauss = _GAUSS_WEIGHTS @ slopes / 2
     simpson = (np.sum((g[:-1] + g[1:]) * chords, axis=1) + 4 * slopes[1]) / 6
@@ -107,10 +112,14 @@ def trace(
         gap[join:] = np.sum(modelled[join:] * delta, axis=1) / 2
         gap_error[join:] = np.sum(noise[join:] * np.abs(delta), axis=1)
         gap[:join] += gap[join]
-        gap_error[:join] += np.abs(g[join] - modelled[join]) @ np.abs(delta[0]) + NOISE * np.abs(g[join]) @ np.abs(z[join, :n])
+        gap_error[:join] += np.abs(g[join] - modelled[join]) @ np.abs(delta[0]) + NOISE * np.abs(
+            g[join]
+        ) @ np.abs(z[join, :n])
         g[join:] = modelled[join:]
         # What is left of the origin where the solution is 0 would hide the offsets.
-        z[join:] = np.where(np.abs(origins[join:]) < 0.01 * np.abs(offsets[join]).max(), offsets[join:], z[join:])
+        z[join:] = np.where(
+            np.abs(origins[join:]) < 0.01 * np.abs(offsets[join]).max(), offsets[join:], z[join:]
+        )
     gap += final_gap
 
     y = tapes.values(system.signals, np.column_stack([z, g, t]))
@@ -123,7 +132,9 @@ def trace(
         turning = np.array(_hessian_products(system.gradient, x, speed, np.abs(speed)))
     ones = np.ones(len(t))
     rates = np.column_stack([velocity, turning[0], ones, np.sum(g * speed, axis=1)])
-    scales = np.column_stack([np.abs(velocity), turning[1], ones, np.sum(np.abs(g * speed), axis=1)])
+    scales = np.column_stack(
+        [np.abs(velocity), turning[1], ones, np.sum(np.abs(g * speed), axis=1)]
+    )
     errors = np.column_stack([NOISE * np.abs(z), noise, 0 * t, gap_error])
     v, descent = tapes.values(lyapunov, inputs)[:, 0], -np.sum(slopes * rates, axis=1)
     relative = _lengths(noise) / _lengths(r) + 10 * jacobian_error(system)
@@ -139,5 +150,6 @@ def trace(
         v_error=np.sum(np.abs(slopes) * errors, axis=1) + 10 * jacobian_error(system) * np.abs(v),
         descent=descent,
         noise=_lengths(noise) / _lengths(g),
-        descent_error=steepest * relative * np.abs(descent) + jacobian_error(system) * np.sum(np.abs(slopes) * scales, axis=1),
+        descent_error=steepest * relative * np.abs(descent)
+        + jacobian_error(system) * np.sum(np.abs(slopes) * scales, axis=1),
     )

@@ -35,9 +35,21 @@ def _invert(block: Array) -> None:
     d, e, f = block[1, 1], block[1, 2], block[1, 3]
     g, h, i = block[2, 1], block[2, 2], block[2, 3]
     s = 1 / (a * (e * i - f * h) + b * (f * g - d * i) + c * (d * h - e * g))
-    block[0, 1], block[0, 2], block[0, 3] = s * (e * i - f * h), s * (c * h - b * i), s * (b * f - c * e)
-    block[1, 1], block[1, 2], block[1, 3] = s * (f * g - d * i), s * (a * i - c * g), s * (c * d - a * f)
-    block[2, 1], block[2, 2], block[2, 3] = s * (d * h - e * g), s * (b * g - a * h), s * (a * e - b * d)
+    block[0, 1], block[0, 2], block[0, 3] = (
+        s * (e * i - f * h),
+        s * (c * h - b * i),
+        s * (b * f - c * e),
+    )
+    block[1, 1], block[1, 2], block[1, 3] = (
+        s * (f * g - d * i),
+        s * (a * i - c * g),
+        s * (c * d - a * f),
+    )
+    block[2, 1], block[2, 2], block[2, 3] = (
+        s * (d * h - e * g),
+        s * (b * g - a * h),
+        s * (a * e - b * d),
+    )
 
 
 @inlined
@@ -74,7 +86,11 @@ def factor(matrix: Array, pivots: NDArray[np.intp]) -> None:
             store(column, 3 * p + 1, second)
             store(column, 3 * p + 2, third)
             for i in range(p):
-                one, two, three = _times(done, i, first), _times(done, i, second), _times(done, i, third)
+                one, two, three = (
+                    _times(done, i, first),
+                    _times(done, i, second),
+                    _times(done, i, third),
+                )
                 store(column, 3 * i, load(column, 3 * i) - one)
                 store(column, 3 * i + 1, load(column, 3 * i + 1) - two)
                 store(column, 3 * i + 2, load(column, 3 * i + 2) - three)

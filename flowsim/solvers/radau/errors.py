@@ -4,12 +4,33 @@ import math
 
 from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
-from flowsim.compiled.lanes import Lanes, all_of, fill, lane, larger, largest, load, magnitude, norms, store, total, where
+from flowsim.compiled.lanes import (
+    Lanes,
+    all_of,
+    fill,
+    lane,
+    larger,
+    largest,
+    load,
+    magnitude,
+    norms,
+    store,
+    total,
+    where,
+)
 from flowsim.compiled.tape import Tape
 from flowsim.solvers.radau.blocks import solve
 from flowsim.solvers.radau.graph import tangent
 from flowsim.solvers.radau.stages import apply_jacobian
-from flowsim.solvers.radau.tableau import COLLOCATION, DEFECT, FILTER, GAMMA, NODES, combine, is_stage
+from flowsim.solvers.radau.tableau import (
+    COLLOCATION,
+    DEFECT,
+    FILTER,
+    GAMMA,
+    NODES,
+    combine,
+    is_stage,
+)
 from flowsim.solvers.radau.workspace import Graph, Work
 from flowsim.solvers.system import EPSILON
 
@@ -29,7 +50,9 @@ def _find_kinks(field: Tape, graph: Graph, kinks: Array) -> None:
             group = i if graph.law.group == 1 else 0
             share = tangent(graph.law, graph.points[group], graph.mix[group])[0]
             kinks[row] = max(kinks[row], (largest(share) + largest(0.0 - share)) ** 4)
-            if graph.law.group == 1 and not all_of(load(graph.normal, i) * graph.normal[i, 0] > -0.5):
+            if graph.law.group == 1 and not all_of(
+                load(graph.normal, i) * graph.normal[i, 0] > -0.5
+            ):
                 kinks[row] = max(kinks[row], 0.2)
 
 
@@ -42,7 +65,10 @@ def _estimate(moves: Lanes, kink: float) -> float:
     The defect may also vanish by chance, so the bow of the nodes off their chord sets a floor.
     """
     rise = moves - lane(moves, 0)
-    spread, bow = largest(magnitude(rise)), largest(magnitude(rise - lane(rise, 3) * load(NODES, 0)))
+    spread, bow = (
+        largest(magnitude(rise)),
+        largest(magnitude(rise - lane(rise, 3) * load(NODES, 0))),
+    )
     if not bow > 0:
         return 0.0
     defect = total(load(DEFECT, 0) * moves)
@@ -86,7 +112,9 @@ def local_error(field: Tape, work: Work, h: float, scale: float) -> float:
         store(dw, i, larger(0.0, error - start.noise[i]))
     error = lane(norms(dw, 0, m), 3) / scale
     if signals > m:
-        error += lane(norms(dw, m, signals), 3) / (largest(norms(graph.channels, m, signals)) + 1e-300)
+        error += lane(norms(dw, m, signals), 3) / (
+            largest(norms(graph.channels, m, signals)) + 1e-300
+        )
     return error
 
 

@@ -70,7 +70,9 @@ def _least_root(terms: Array, c: float, target: Lanes) -> Lanes:
     """An upper bound on log size: no one term of w can exceed w."""
     log_target = least = rough_log(target)
     for k in range(len(terms)):
-        least = smaller((log_target - (math.log(c) + math.log(terms[k, 0])) + 1e-5) / terms[k, 1], least + 1e-5)
+        least = smaller(
+            (log_target - (math.log(c) + math.log(terms[k, 0])) + 1e-5) / terms[k, 1], least + 1e-5
+        )
     return least
 
 

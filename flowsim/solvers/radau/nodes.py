@@ -6,15 +6,30 @@ from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import fill, lane, load, norms, store
 from flowsim.compiled.tape import Tape, differentiate
-from flowsim.solvers.control import growth_per_step, measure_noise, resolves_growth, rounding_share, slack
+from flowsim.solvers.control import (
+    NEGLIGIBLE_MOVE,
+    growth_per_step,
+    measure_noise,
+    resolves_growth,
+    rounding_share,
+    slack,
+)
 from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH
 from flowsim.solvers.radau.stages import place
 from flowsim.solvers.radau.workspace import Work
-from flowsim.solvers.system import System, differentiate_signals, evaluate_field, evaluate_signals
+from flowsim.solvers.system import (
+    System,
+    differentiate_signals,
+    evaluate_field,
+    evaluate_signals,
+    jacobian_error,
+)
 
 
 @inlined
-def is_stable(system: System, work: Work, feedback: Array, points: Array, channels: Array, h: float) -> bool:
+def is_stable(
+    system: System, work: Work, feedback: Array, points: Array, channels: Array, h: float
+) -> bool:
     """Whether a step of ``h`` follows all that grows at the point in lane 3."""
     inertia = work.scratch.per_signal[: len(feedback)]
     for i in range(len(inertia)):
@@ -55,6 +70,34 @@ def linearise_end(system: System, work: Work) -> tuple[bool, bool]:
 
 
 @inlined
+def observe_noise(system: System, work: Work) -> None:
+    """Terms that cancel, as in exp(x) − 1, round by more than |H|·|z| predicts.
+
+    That shows as a change in a signal which the trapezoid rule on H misses, on a step so short
+    that curvature cannot be the cause.
+    """
+    start, stages = work.start, work.stages
+    for i in range(len(start.noise)):
+        defect, explained, reach = stages.signals[i, 3] - start.signals[i], start.noise[i], 0.0
+        explained -= start.observed_noise[i]
+        for j in range(len(start.z)):
+            before, after, move = (
+                start.jacobian[j, i],
+                stages.jacobians[j, i, 3],
+                stages.moves[j, 3],
+            )
+            defect -= 0.5 * (before + after) * move
+            explained += (
+                10 * (abs(after - before) + jacobian_error(system) * abs(after)) * abs(move)
+            )
+            reach += abs(after)
+        is_noise = 2 * explained < abs(defect) < 0.1 * NEGLIGIBLE_MOVE * reach
+        start.observed_noise[i] = max(
+            0.8 * start.observed_noise[i], abs(defect) if is_noise else 0.0
+        )
+
+
+@inlined
 def adopt_end(work: Work, relinearised: bool) -> None:
     """Make lane 3 the start of the next step. ``start.z`` must be there already."""
     progress, start, graph, stages = work.progress[0], work.start, work.graph, work.stages
@@ -75,6 +118,8 @@ def adopt_end(work: Work, relinearised: bool) -> None:
             start.feedback[j, i] = work.scratch.feedback[j, i]
     progress.size = lane(norms(start.channels, 0, m), 3)
     measure_noise(start.jacobian, start.z, start.noise)
+    for i in range(signals):
+        start.noise[i] += start.observed_noise[i]
     progress.rounding = rounding_share(start.channels[:, 3], start.noise, m, progress.size)
 
 

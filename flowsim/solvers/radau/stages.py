@@ -29,7 +29,15 @@ from flowsim.compiled.tape import Tape, differentiate
 from flowsim.solvers.control import Stop
 from flowsim.solvers.radau.blocks import factor, solve
 from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH, project, tangent
-from flowsim.solvers.radau.tableau import COLLOCATION, DEFECT, IDENTITY, NODES, combine, interpolate, is_stage
+from flowsim.solvers.radau.tableau import (
+    COLLOCATION,
+    DEFECT,
+    IDENTITY,
+    NODES,
+    combine,
+    interpolate,
+    is_stage,
+)
 from flowsim.solvers.radau.workspace import Graph, Stages, Work
 from flowsim.solvers.system import (
     EPSILON,
@@ -155,7 +163,12 @@ def _evaluate(system: System, work: Work, h: float) -> None:
 @inlined
 def _set_allowances(work: Work, tolerance: float, scale: float) -> None:
     """For each signal, the residual that rounding explains, and the weight of any more."""
-    start, channels, floors, weights = work.start, work.graph.channels, work.stages.floors, work.stages.weights
+    start, channels, floors, weights = (
+        work.start,
+        work.graph.channels,
+        work.stages.floors,
+        work.stages.weights,
+    )
     m, signals, change = len(start.feedback), len(start.noise), 0.0
     others = largest(norms(channels, m, signals)) if signals > m else 0.0
     for i in range(signals):
@@ -198,7 +211,11 @@ def _add_columns(column: Array, i: int, rows: Lanes, weights: Lanes) -> None:
 @inlined
 def _add_diagonal(column: Array, i: int, diagonal: Lanes) -> None:
     for k in range(3):
-        store(column, 3 * i + k, load(column, 3 * i + k) + load(IDENTITY, k + 1) * lane(diagonal, k + 1))
+        store(
+            column,
+            3 * i + k,
+            load(column, 3 * i + k) + load(IDENTITY, k + 1) * lane(diagonal, k + 1),
+        )
 
 
 @inlined
@@ -216,10 +233,19 @@ def _assemble(field: Tape, graph: Graph, stages: Stages, radial_velocity: Array,
         row, channel = field.entries[e, 0], field.entries[e, 1]
         if channel < len(graph.channels):  # the last input is time
             slope = h * load(field.registers, field.entries[e, 2])
-            store(radial_velocity, row, load(radial_velocity, row) + slope * load(graph.radial, channel))
-            column, weights = matrix[channel if channel < signals else channel - signals], slope * load(graph.slopes, channel)
+            store(
+                radial_velocity,
+                row,
+                load(radial_velocity, row) + slope * load(graph.radial, channel),
+            )
+            column, weights = (
+                matrix[channel if channel < signals else channel - signals],
+                slope * load(graph.slopes, channel),
+            )
             for i in range(signals):
-                _add_columns(column, i, where(is_stage(), load(stages.jacobians[row], i), 0.0), weights)
+                _add_columns(
+                    column, i, where(is_stage(), load(stages.jacobians[row], i), 0.0), weights
+                )
     for i in range(signals if graph.law.group > 1 else 0):
         first = second = third = fill(0.0)
         for j in range(len(radial_velocity)):
@@ -232,7 +258,11 @@ def _assemble(field: Tape, graph: Graph, stages: Stages, radial_velocity: Array,
         third = load(IDENTITY, 3) * graph.radial[i, 3] - load(COLLOCATION, 3) * third
         for j in range(len(graph.normal)):
             for k, change in enumerate((first, second, third)):
-                store(matrix[j], 3 * i + k, load(matrix[j], 3 * i + k) + change * graph.normal[j, k + 1])
+                store(
+                    matrix[j],
+                    3 * i + k,
+                    load(matrix[j], 3 * i + k) + change * graph.normal[j, k + 1],
+                )
 
 
 @inlined

@@ -60,4 +60,5 @@ class RadauStepper:
         self._system, self._origin = system, origin
         self.z[:] = z
         self._work.start.z_low.fill(0.0)
+        self._work.start.observed_noise.fill(0.0)
         self._progress["ready"] = False

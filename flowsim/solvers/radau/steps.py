@@ -7,7 +7,7 @@ from flowsim.compiled.jit import entry, inlined, kernel
 from flowsim.compiled.lanes import all_of, lane, load, norms, store
 from flowsim.solvers.control import Goal, Stop, next_step_factor, reason_to_stop, stays_in_basin
 from flowsim.solvers.radau.errors import local_error, transport_error
-from flowsim.solvers.radau.nodes import adopt_end, is_stable, linearise_end, prepare
+from flowsim.solvers.radau.nodes import adopt_end, is_stable, linearise_end, observe_noise, prepare
 from flowsim.solvers.radau.stages import solve_stages
 from flowsim.solvers.radau.tableau import DENSE, NODES, combine, interpolate
 from flowsim.solvers.radau.workspace import Progress, Work
@@ -35,7 +35,10 @@ def _limit_step(system: System, work: Work, goal: Goal) -> float:
         most = min(2.3, 0.85 / max(1 - work.graph.law.lowest, 1e-3)) if progress.last_h > 0 else 0.1
         if folds > most:
             h *= most / folds
-    while h > 0 and not (progress.monotone or is_stable(system, work, start.feedback, start.points, start.channels, h)):
+    while h > 0 and not (
+        progress.monotone
+        or is_stable(system, work, start.feedback, start.points, start.channels, h)
+    ):
         h *= 0.7
     return h
 
@@ -86,13 +89,19 @@ def _lands_well(work: Work, goal: Goal, h: float) -> bool:
 def _judge_end(system: System, work: Work, h: float) -> int:
     """Linearise at the step's end, and make sure that it is no spurious root."""
     progress, graph = work.progress[0], work.graph
-    finite, monotone = (True, progress.monotone) if _is_linear(system) else linearise_end(system, work)
-    if not finite:
-        return Stop.NON_FINITE.value
-    if not (monotone or is_stable(system, work, work.scratch.feedback, graph.points, graph.channels, 0.5 * h)):
-        return Stop.STALLED.value
-    progress.monotone = monotone
-    return Stop.GOING.value
+    finite, monotone = (
+        (True, progress.monotone) if _is_linear(system) else linearise_end(system, work)
+    )
+    if finite and (
+        monotone
+        or is_stable(system, work, work.scratch.feedback, graph.points, graph.channels, 0.5 * h)
+    ):
+        progress.monotone = monotone
+        return Stop.GOING.value
+    for j in range(len(work.start.z)):  # the next attempt may take its Jacobian as it finds it
+        for i in range(len(work.start.noise)):
+            store(work.stages.jacobians[j], i, work.start.jacobian[j, i])
+    return Stop.STALLED.value if finite else Stop.NON_FINITE.value
 
 
 @inlined
@@ -113,7 +122,9 @@ def _attempt(system: System, work: Work, goal: Goal, h: float) -> int:
         progress.h = h * max(0.2, 0.8 * error**-0.25) if math.isfinite(error) else 0.2 * h
         return Stop.STALLED.value
     for s in range(1, 1 if has_constant_jacobian(system) else 4):
-        if not stays_in_basin(start.jacobian, stages.moves[:, s], start.signals, stages.signals[:, s], start.noise):
+        if not stays_in_basin(
+            start.jacobian, stages.moves[:, s], start.signals, stages.signals[:, s], start.noise
+        ):
             progress.h = 0.6 * h
             return Stop.STALLED.value
     if not _lands_well(work, goal, h):
@@ -148,6 +159,8 @@ def _accept(system: System, work: Work, goal: Goal, h: float) -> None:
         before, move = z[i], work.stages.moves[i, 3] + z_low[i]
         z[i] = before + move
         z_low[i] = (before - z[i]) + move
+    if not has_constant_jacobian(system):
+        observe_noise(system, work)
     adopt_end(work, not _is_linear(system))
     progress.decade_age += h
     if progress.size < 0.1 * progress.decade_size:

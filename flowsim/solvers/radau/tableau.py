@@ -52,4 +52,6 @@ def combine(table: Array, x: Lanes) -> Lanes:
 def interpolate(samples: Lanes, theta: Lanes) -> Lanes:
     """The cubic through values at the four nodes, at four other points."""
     powers = combine(_POWERS, samples)
-    return lane(powers, 0) + theta * (lane(powers, 1) + theta * (lane(powers, 2) + theta * lane(powers, 3)))
+    return lane(powers, 0) + theta * (
+        lane(powers, 1) + theta * (lane(powers, 2) + theta * lane(powers, 3))
+    )

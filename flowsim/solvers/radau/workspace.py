@@ -47,6 +47,7 @@ class Start(NamedTuple):
     velocity: Array
     signals: Array  # Y(z)
     noise: Array  # their rounding error
+    observed_noise: Array  # the part of that which recent steps revealed
     jacobian: Array  # H, by columns
     feedback: Array  # K = −∂ṙ/∂u, by columns
     channels: Array  # of the last step, so the start's are in lane 3
@@ -108,6 +109,7 @@ def allocate(system: System, law: LawTable, z: Array) -> Work:
         velocity=zeros(d),
         signals=zeros(signals),
         noise=zeros(signals),
+        observed_noise=zeros(signals),
         jacobian=zeros((d, signals)),
         feedback=zeros((m, m)),
         channels=zeros(channels),
@@ -133,5 +135,7 @@ def allocate(system: System, law: LawTable, z: Array) -> Work:
         matrix=zeros((signals, 3 * signals, 4)),
         pivots=zeros(signals, np.intp),
     )
-    scratch = Scratch(zeros((d, 4)), zeros((n, n, 4)), zeros((m, m)), zeros((m, m)), zeros(d), zeros(signals))
+    scratch = Scratch(
+        zeros((d, 4)), zeros((n, n, 4)), zeros((m, m)), zeros((m, m)), zeros(d), zeros(signals)
+    )
     return Work(zeros(1, PROGRESS), start, graph, stages, scratch)
