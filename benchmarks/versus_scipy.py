@@ -77,7 +77,9 @@ def measure(case):
 
 def main(pattern=""):
     groups, unfinished = {"n > 1": [], "n = 1": []}, []
-    print(f"{'case':42} {'default':>8} {'tuned':>8} {'SciPy':>8} {'ratio':>6}  (ms; SciPy's setting)")
+    print(
+        f"{'case':42} {'default':>8} {'tuned':>8} {'SciPy':>8} {'ratio':>6}  (ms; SciPy's setting)"
+    )
     for case in (case for case in reference.CASES if pattern in case["id"]):
         default, tuned, scipy, setting = measure(case)
         row = f"{case['id']:42} {default * 1e3:8.2f} {tuned * 1e3:8.2f}"

@@ -1,6 +1,7 @@
 """Exact results by quadrature, which share no code with flowsim."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from scipy.integrate import quad
@@ -23,7 +24,7 @@ def tau(s, p, q, c1=1.0, c2=1.0):
     bottom = min(top, knee) - 40 / theta
     cuts = {knee + side * 3.0**k for side in (-1, 1) for k in range(-2, 12)}
     edges = [bottom, *sorted(cut for cut in cuts if bottom < cut < top), top]
-    pieces = zip(edges, edges[1:], strict=False)
+    pieces = pairwise(edges)
     return sum(quad(integrand, a, b, epsabs=0, epsrel=1e-11)[0] for a, b in pieces)
 
 
@@ -44,5 +45,5 @@ def descent_time(slope, start, end, p, q):
 
     for part in (from_start, from_end):
         edges = math.log(width / 2) - np.array([700, 300, 100, 30, 10, 3, 0])
-        total += sum(quad(part, a, b, epsrel=1e-11)[0] for a, b in zip(edges, edges[1:], strict=False))
+        total += sum(quad(part, a, b, epsrel=1e-11)[0] for a, b in pairwise(edges))
     return total

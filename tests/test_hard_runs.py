@@ -9,9 +9,10 @@ import time
 import numpy as np
 import pytest
 from pytest import approx
+from scipy.integrate import quad
 
 import flowsim as fs
-from tests.closed_forms import descent_time, diagonal_time, tau
+from tests.closed_forms import descent_time, diagonal_time, phi, tau
 
 PAIRS = [(2.1, 1.9), (3, 1.5), (10, 1.98)]
 DESCENT_FLOWS = ["genflow", "genflow-m", "fxts-gf", "gradient", "sign"]
@@ -90,7 +91,26 @@ def test_rounding_hides_the_gradient_of_a_curved_objective(p, q):
     assert far.settling_time == approx(near.settling_time, rel=1e-5)
 
 
-@pytest.mark.parametrize(("p", "q"), [(2.01, 1.5), (1000, 1.5), (3, 1.05), (3, 1.999), (2.01, 1.999), (1000, 1.05)])
+@each_pair
+@pytest.mark.parametrize("scale", [1, 1e7])
+def test_terms_of_the_gradient_cancel_at_the_minimiser(p, q, scale):
+    flow = fs.flow("genflow", p=p, q=q)
+    run = fs.simulate(flow, fs.expression(f"{scale}*(exp(x) - x)"), [1])
+    exact = quad(
+        lambda s: math.exp(s) / phi(scale * math.expm1(math.exp(s)), p, q),
+        -600,
+        0,
+        points=[-100, -30, -10],
+    )
+    assert run.settling_time == approx(exact[0], rel=1e-5)
+    waiting = fs.simulate(flow, fs.expression(f"{scale}*(exp(x) - x) + y^2/2"), [1, 1e3])
+    assert waiting.settling_time == approx(tau(1e3, p, q), rel=1e-5)
+    assert waiting.evaluations < 5000
+
+
+@pytest.mark.parametrize(
+    ("p", "q"), [(2.01, 1.5), (1000, 1.5), (3, 1.05), (3, 1.999), (2.01, 1.999), (1000, 1.05)]
+)
 @pytest.mark.parametrize("x0", [[1e-3, 1], [1e12, 3]])
 def test_extreme_exponents(simulate, p, q, x0):
     run = simulate(fs.flow("genflow", p=p, q=q), fs.quadratic(np.diag([2, 1])), x0)
@@ -179,11 +199,15 @@ def test_duplicate_columns_have_a_closed_form(simulate, p, q):
 def test_a_curve_of_minimisers(p, q):
     flow, problem = fs.flow("genflow", p=p, q=q), fs.expression("(x*y - 1)^2")
     run = fs.simulate(flow, problem, [3, 2])
-    assert run.settling_time == approx(fs.simulate(flow, problem, [3, 2], solver="LSODA").settling_time, rel=1e-5)
+    assert run.settling_time == approx(
+        fs.simulate(flow, problem, [3, 2], solver="LSODA").settling_time, rel=1e-5
+    )
 
 
 @each_flow
-@pytest.mark.parametrize("formula", ["x^4", "x^4 + y^2", "(x - 1)^4", "abs(x)^3", "(x + y)^4 + (x - y)^2"])
+@pytest.mark.parametrize(
+    "formula", ["x^4", "x^4 + y^2", "(x - 1)^4", "abs(x)^3", "(x + y)^4 + (x - y)^2"]
+)
 def test_no_settling_time_is_invented(simulate, name, formula):
     problem = fs.expression(formula)
     flow = fs.flow(name) if name in ("gradient", "sign") else fs.flow(name, p=3, q=1.5)
@@ -201,7 +225,6 @@ def test_no_settling_time_is_invented_from_a_differenced_hessian():
 
 def test_a_hessian_that_governs_only_far_below_the_tolerance():
     run = fs.simulate(fs.flow("genflow", p=3, q=1.5), fs.expression("x^4 + 1e-8*x^2"), [1])
-    from scipy.integrate import quad
 
     def slowness(s):
         g = 4 * math.exp(3 * s) + 2e-8 * math.exp(s)
@@ -264,7 +287,9 @@ def test_a_gradient_that_raises(simulate):
         simulate(fs.flow("genflow"), fs.function(lambda x: x @ x, gradient), [1.0])
 
 
-@pytest.mark.parametrize("gradient", [lambda x: 2 * x[:1], lambda x: 2.0, lambda x: 2 * x if x[0] > 0.5 else x[:1]])
+@pytest.mark.parametrize(
+    "gradient", [lambda x: 2 * x[:1], lambda x: 2.0, lambda x: 2 * x if x[0] > 0.5 else x[:1]]
+)
 def test_a_gradient_of_the_wrong_shape(simulate, gradient):
     with pytest.raises(ValueError, match="grad must return an array of shape"):
         simulate(fs.flow("genflow"), fs.function(lambda x: x @ x, gradient), [1.0, 2.0])
@@ -294,7 +319,9 @@ def test_an_orbit_ends_at_the_budget_and_keeps_its_radius():
 
 def test_a_time_that_hangs_on_rounding_says_so():
     # Exactly on the fast eigenvector, but far enough for rounding to grow the slow mode.
-    run = fs.simulate(fs.flow("fxts-gf", p=2.1, q=1.9), fs.quadratic([[10, 9], [9, 10]]), [1e12, 1e12])
+    run = fs.simulate(
+        fs.flow("fxts-gf", p=2.1, q=1.9), fs.quadratic([[10, 9], [9, 10]]), [1e12, 1e12]
+    )
     exact = tau(19e12 * math.sqrt(2), 2.1, 1.9) / 19
     assert abs(run.settling_time - exact) <= 10 * run.time_error
 

@@ -1,0 +1,62 @@
+"""The integrator's own arithmetic, against NumPy's."""
+
+import numba
+import numpy as np
+import pytest
+from pytest import approx
+from scipy.optimize import approx_fprime
+
+import flowsim as fs
+from flowsim.compiled import lanes
+from flowsim.simulation.assembly import assembled
+from flowsim.solvers.radau.blocks import factor, solve
+from flowsim.solvers.smoothing import SmoothedSystem
+
+
+@numba.njit
+def exp_and_log(x, exps, logs):
+    for i in range(len(x)):
+        lanes.store(exps, i, lanes.exp(lanes.load(x, i)))
+        lanes.store(logs, i, lanes.rough_log(lanes.load(exps, i)))
+
+
+def test_exp_and_log():
+    x = np.linspace(-708, 709, 4000).reshape(-1, 4)
+    exps, logs = np.empty((2, *x.shape))
+    exp_and_log(x, exps, logs)
+    assert exps == approx(np.exp(x), rel=1e-15, abs=0)
+    assert logs == approx(x, rel=4e-6)
+    exp_and_log(np.array([[-np.inf, -740, 800, np.nan]]), exps, logs)
+    assert exps[0] == approx([0, np.exp(-740), np.inf, np.nan], rel=0.02, abs=0, nan_ok=True)
+
+
+@numba.njit
+def factor_and_solve(matrix, pivots, vector):
+    factor(matrix, pivots)
+    solve(matrix, pivots, vector)
+
+
+@pytest.mark.parametrize("diagonal", [0, 1])
+def test_block_elimination(diagonal):
+    rng, size = np.random.default_rng(0), 5
+    dense = rng.normal(size=(3 * size, 3 * size))
+    dense[-3:, -3:] *= diagonal  # a zero block needs an exchange of rows
+    dense[:3, 6:9] = 0
+    matrix, vector = np.zeros((size, 3 * size, 4)), np.zeros((size, 4))
+    matrix[:, :, 1:] = dense.reshape(size, 3, size, 3).transpose(2, 0, 3, 1).reshape(size, -1, 3)
+    vector[:, 1:] = rng.normal(size=(size, 3))
+    expected = np.linalg.solve(dense, vector[:, 1:].ravel())
+    factor_and_solve(matrix, np.zeros(size, np.intp), vector)
+    assert vector[:, 1:].ravel() == approx(expected)
+
+
+@pytest.mark.parametrize("name", fs.flow_names())
+def test_the_jacobian_that_scipy_gets(name):
+    flow = fs.flow(name)
+    z = flow.initial_state([0.7, -0.4])
+    with assembled(flow.form, fs.problem("double-well"), z) as assembly:
+        smoothed = SmoothedSystem(assembly.system, flow.law, np.append(z, 0), np.array([0.1]), 0.01)
+        state = np.full(len(z) + 1, 0.05)
+        assert smoothed.jacobian(state) == approx(
+            approx_fprime(state, smoothed.derivative), abs=1e-6
+        )
