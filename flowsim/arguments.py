@@ -3,7 +3,8 @@
 import difflib
 import inspect
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import numpy as np
@@ -65,21 +66,40 @@ def array(name: str, value: Any, *ndims: int) -> Array:
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     known = list(known)
-    nearest = difflib.get_close_matches(str(name), known, n=1)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    folded = {option.casefold(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"unknown {kind} {name!r}.{hint} Known: {', '.join(known) or 'none'}")
 
 
-def build_named(
-    kind: str, builders: Mapping[str, Callable[..., T]], name: str, parameters: Mapping[str, Any]
-) -> T:
-    """Call the builder registered under ``name``, once its parameters are known to fit."""
-    if name not in builders:
-        raise unknown_name(kind, name, builders)
-    signature = inspect.signature(builders[name])
+def call_checked(
+    what: str, builder: Callable[..., T], parameters: Mapping[str, Any]
+) -> tuple[T, dict[str, Any]]:
+    """The builder's result, and its arguments with the defaults filled in."""
+    signature = inspect.signature(builder)
+    for name in parameters:
+        if name not in signature.parameters:
+            raise InputError(f"{what}: {unknown_name('parameter', name, signature.parameters)}")
     try:
-        signature.bind(**parameters)
+        bound = signature.bind(**parameters)
     except TypeError as error:
-        accepted = ", ".join(signature.parameters) or "no parameters"
-        raise InputError(f"{kind} {name!r} takes {accepted}: {error}") from None
-    return builders[name](**parameters)
+        raise InputError(f"{what}: {error}") from None
+    bound.apply_defaults()
+    return builder(**parameters), dict(bound.arguments)
+
+
+def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
+    if not isinstance(name, str) or name not in known:
+        raise unknown_name(kind, name, known)
+    return known[name]
+
+
+@contextmanager
+def missing_extra(extra: str) -> Iterator[None]:
+    """Around the import of an optional library."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error}. Install flowsim with its {extra} extra: pip install '.[{extra}]'"
+        ) from None

@@ -1,25 +1,16 @@
-"""What a differential inequality on V implies. Closed forms, on numbers alone."""
+"""What a differential inequality on V implies. Closed forms, on numbers alone.
+
+An inequality is V̇ ≤ −rate(V). Its ``clock`` is an antiderivative of 1/rate, so V falls from u to
+v within clock(u) − clock(v). Of its ``bounds`` on the settling time, "sharp" is the least.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, number
-
-
-class Inequality(Protocol):
-    """V̇ ≤ −rate(V)."""
-
-    def rate(self, v: Array) -> Array: ...
-
-    def clock(self, v: ArrayLike) -> Array:
-        """An antiderivative of 1/rate: V falls from u to v within clock(u) − clock(v)."""
-
-    def bounds(self, v0: float) -> dict[str, float]:
-        """Bounds on the settling time by name. "sharp" is the least for this V(0)."""
 
 
 @dataclass(frozen=True)
@@ -101,3 +92,12 @@ class PowerDecay:
 
     def __str__(self) -> str:
         return f"dV/dt <= -{self.a:.6g} V^{self.gamma:.6g}"
+
+
+Inequality = Lemma1 | PowerDecay
+
+
+def inequality_from_constants(constants: dict[str, float] | None) -> Inequality | None:
+    if constants is None:
+        return None
+    return PowerDecay(**constants) if "gamma" in constants else Lemma1(**constants)

@@ -62,7 +62,7 @@ def test_the_plain_field_in_another_solver(name):
         ({"q": 1}, "1 < q < 2"),
         ({"c1": 0}, "c1 > 0"),
         ({"c2": -1}, "c2 > 0"),
-        ({"gain": 1}, "takes p, q, c1, c2"),
+        ({"gain": 1}, "Known: p, q, c1, c2"),
     ],
 )
 def test_parameters_out_of_range(parameters, message):
@@ -105,7 +105,7 @@ def test_a_registered_flow_runs_and_is_checked(monkeypatch):
     report = fs.verify(fs.flow("rescaled", e=0.25), fs.quadratic(np.eye(2)), [3, 4])
     assert (report.verdict, report.scope) == ("holds", "these starts")
     assert report.settling_time == approx(5**0.75 / 0.75)
-    assert report.runs[0].flow == "rescaled(e=0.25)"
+    assert report.setup.flow == "rescaled(e=0.25)"
 
 
 @pytest.mark.parametrize("solver", ["auto", "LSODA"])

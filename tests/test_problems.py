@@ -96,7 +96,7 @@ def test_the_mu_of_a_formula(formula, mu):
         (lambda: fs.quadratic(np.eye(2), [1]), "b must have"),
         (lambda: fs.quadratic(np.eye(2), maximize=[2]), "maximize"),
         (lambda: fs.problem("rosenbrok"), "Did you mean 'rosenbrock'"),
-        (lambda: fs.problem("rosenbrock", m=3), "takes n"),
+        (lambda: fs.problem("rosenbrock", m=3), "Known: n"),
         (lambda: fs.problem("rosenbrock", n=10**9), "n must be"),
         (lambda: fs.problem("logistic", A=[[1], [2]], b=[1, 2]), "labels"),
         (lambda: fs.function(np.sum, None), "grad must be a function"),

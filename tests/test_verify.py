@@ -214,6 +214,11 @@ def test_many_starts_take_the_worst_verdict():
     assert data["settling_time"][2] is None
 
 
+def test_the_findings_are_those_of_the_tightest_start():
+    report = fs.verify(fs.flow("gradient"), fs.problem("pl-sine"), [[0.1], [3], [0.2]])
+    assert report.findings["inequality"].margin == approx(0.175531 / 0.1755, rel=1e-5)
+
+
 def test_callables_and_scipy():
     problem = fs.function(lambda x: x @ x, lambda x: 2 * x, mu=2)
     for solver in ("auto", "LSODA"):

@@ -1,8 +1,9 @@
 """The commands. The library is imported inside them, so that --help is quick."""
 
+import functools
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Annotated, Any
 import typer
 
 import flowsim as fs
-from flowsim.cli import inputs
+from flowsim.cli.flags import Table, assignments, given, numbers, option, values, with_study_flags
 
 app = typer.Typer(
     help="Simulate optimisation flows, and check their settling times against their bounds.",
@@ -21,188 +22,257 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-BAD_INPUT, FAILED_RUN, INTERRUPTED = 2, 6, 130
-VERDICT_CODES = {"holds": 0, "violated": 3, "inconclusive": 4, "not-applicable": 5}
+_BAD_INPUT, _FAILED_RUN, _INTERRUPTED = 2, 6, 130
+_VERDICT_CODES = {"holds": 0, "violated": 3, "inconclusive": 4, "not-applicable": 5}
+_PRECEDENCE = [_INTERRUPTED, 5, 3, _FAILED_RUN, 4, 0]
 
-
-def _option(flag: str, help: str, metavar: str | None = None) -> Any:
-    return typer.Option(flag, help=help, metavar=metavar, show_default=False)
-
-
-Starts = Annotated[
-    list[str], _option("--x0", "A start, such as 1e6,-3. May be repeated.", "X,Y,..")
-]
-FlowName = Annotated[str, typer.Option("--flow", help="See 'flowsim list'.", metavar="NAME")]
-P = Annotated[float | None, _option("--p", "p > 2; 10 by default.")]
-Q = Annotated[float | None, _option("--q", "1 < q < 2; 1.98 by default.")]
-C1 = Annotated[float | None, _option("--c1", "The gain on the term in p; 1 by default.")]
-C2 = Annotated[float | None, _option("--c2", "The gain on the term in q; 1 by default.")]
-C = Annotated[float | None, _option("--c", "The gain of 'gradient' or 'sign'; 1 by default.")]
-Formula = Annotated[
-    str | None, _option("--f", "The objective, such as 'x^2 + x*y + y^2'.", "FORMULA")
-]
-ProblemName = Annotated[
-    str | None, _option("--problem", "A catalogue problem, instead of --f.", "NAME")
-]
-Parameters = Annotated[
+Json = Annotated[bool, option("--json", "Print JSON instead of a table.")]
+Save = Annotated[Path | None, option("--save", "Store the result, as FILE.npz.", "FILE")]
+Csv = Annotated[Path | None, option("--csv", "Write a sweep's rows as CSV.", "FILE")]
+Plot = Annotated[Path | None, option("--plot", "Save a figure: PNG, SVG or PDF.", "FILE")]
+Panels = Annotated[
     list[str] | None,
-    _option("--param", "A parameter of the formula or problem. May be repeated.", "NAME=NUMBER"),
-]
-Variables = Annotated[
-    str | None,
-    _option(
-        "--variables", "Their order in --x0; by default alphabetical, with x2 before x10.", "NAMES"
+    option(
+        "--panel",
+        "What to draw in it: paths, arrivals, envelope, distance or map. May be repeated.",
+        "KIND",
     ),
 ]
-Maximize = Annotated[
-    str | None, _option("--maximize", "The variables to maximise over, in a game.", "NAMES")
+Overwrite = Annotated[bool, option("--overwrite", "Replace files that exist.")]
+Workers = Annotated[int | None, option("--workers", "Processes for a sweep; by default all cores.")]
+Scheduler = Annotated[
+    str | None, option("--scheduler", "Run sweeps on the Dask cluster at this address.", "ADDRESS")
 ]
-Momentum = Annotated[str | None, _option("--v0", "The initial momentum; 0 by default.", "V,W,..")]
-Horizon = Annotated[float | None, _option("--t-end", "Stop at this time.")]
-Gtol = Annotated[float | None, _option("--gtol", "The tolerance on the gradient; 1e-7 by default.")]
-Rtol = Annotated[float | None, _option("--rtol", "The relative accuracy of the times.")]
-SolverName = Annotated[str | None, _option("--solver", "'auto', or a SciPy method.", "NAME")]
-Budget = Annotated[
-    float | None, _option("--max-evaluations", "The work budget, in gradients.", "COUNT")
-]
-Json = Annotated[bool, _option("--json", "Print JSON instead of a table.")]
 
 
-@contextmanager
-def _reporting_bad_input() -> Iterator[None]:
-    try:
-        yield
-    except (fs.InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise typer.Exit(BAD_INPUT) from None
+def _command(name: str) -> Callable[[Callable[..., None]], Any]:
+    """Register a command that reports bad input in a line, instead of a traceback."""
+
+    def register(function: Callable[..., None]) -> Any:
+        @functools.wraps(function)
+        def reporting(**flags: Any) -> None:
+            try:
+                function(**flags)
+            except BrokenPipeError:  # Typer ends quietly, as `| head` expects
+                raise
+            except (fs.InputError, OSError, ModuleNotFoundError) as error:
+                print(
+                    f"Error: {error}".replace("ask to overwrite it", "pass --overwrite"),
+                    file=sys.stderr,
+                )
+                raise typer.Exit(_BAD_INPUT) from None
+
+        return app.command(name)(reporting)
+
+    return register
 
 
 def _print_json(data: Any) -> None:
     print(json.dumps(data, indent=2, allow_nan=False))
 
 
-def _job(
-    context: typer.Context,
-) -> tuple["fs.Flow", "fs.Problem", list[list[float]], dict[str, Any]]:
-    """The flags that `simulate` and `verify` share, as arguments for the library."""
-    flags = context.params
-    flow = fs.flow(
-        flags["flow"], **inputs.given(**{k: flags[k] for k in ("p", "q", "c1", "c2", "c")})
-    )
-    problem = inputs.problem(
-        *(flags.get(k) for k in ("f", "problem", "param", "variables", "maximize", "mu"))
-    )
-    starts = [problem.point(inputs.numbers("--x0", text), "--x0").tolist() for text in flags["x0"]]
-    options = inputs.given(
-        **{k: flags[k] for k in ("t_end", "gtol", "rtol", "solver", "max_evaluations")}
-    )
-    if flags["v0"] is not None:
-        options["v0"] = inputs.numbers("--v0", flags["v0"])
-    return flow, problem, starts, options
+def _exit_code(result: Any) -> int:
+    if result.interrupted:
+        return _INTERRUPTED
+    if isinstance(result, fs.Report):
+        return _VERDICT_CODES[result.verdict]
+    if isinstance(result, fs.Sweep):
+        succeeded = bool((result.has_status("settled") | result.has_status("horizon")).all())
+    else:
+        runs = result.runs if isinstance(result, fs.RunGroup) else [result]
+        succeeded = all(run.status in ("settled", "horizon") for run in runs)
+    return 0 if succeeded else _FAILED_RUN
 
 
-@app.command()
+def _exit_for(results: Iterable[Any]) -> typer.Exit:
+    return typer.Exit(min(map(_exit_code, results), key=_PRECEDENCE.index))
+
+
+@contextmanager
+def _workers(processes: int | None, scheduler: str | None) -> Iterator[Any]:
+    if scheduler is None:
+        yield processes
+        return
+    if processes is not None:
+        raise fs.InputError("give either --workers or --scheduler")
+    from flowsim.arguments import missing_extra
+
+    with missing_extra("dask"):
+        from distributed import Client
+    with Client(scheduler) as client:
+        yield client
+
+
+def _present(result: Any, files: Any, kinds: list[str] | None, overwrite: bool, data: Any) -> None:
+    """Print ``data`` as JSON, or else the summary; and write the table and figure."""
+    from flowsim.studies.outputs import export
+
+    if data is None:
+        print(result)
+    else:
+        _print_json(data)
+    export(
+        files, [(result, kind) for kind in kinds] if kinds else [(result, None)], None, overwrite
+    )
+
+
+def _conduct(
+    table: Table,
+    paths: tuple[Path | None, ...],
+    overwrite: bool,
+    as_json: bool,
+    workers: Any = None,
+    **shown: Any,
+) -> None:
+    from flowsim.studies.outputs import Files, Task
+    from flowsim.studies.schema import Study, validated
+
+    study, files = validated(Study, table), Files(*paths)
+    if study.plots and files.figure is None:
+        raise fs.InputError("--panel goes with --plot FILE")
+    task = Task(study, files.result, overwrite)
+    files.check(overwrite)
+    result: Any = task.perform(workers, sys.stderr.isatty())
+    # Half a table or figure would stand in the way of the same command, when it resumes.
+    files = Files() if result.interrupted else files
+    _present(
+        result, files, table.get("plots"), overwrite, result.to_dict(**shown) if as_json else None
+    )
+    raise _exit_for([result])
+
+
+@_command("simulate")
+@with_study_flags
 def simulate(
-    context: typer.Context,
-    x0: Starts,
-    flow: FlowName = "genflow",
-    p: P = None,
-    q: Q = None,
-    c1: C1 = None,
-    c2: C2 = None,
-    c: C = None,
-    f: Formula = None,
-    problem: ProblemName = None,
-    param: Parameters = None,
-    variables: Variables = None,
-    maximize: Maximize = None,
-    v0: Momentum = None,
-    t_end: Horizon = None,
-    gtol: Gtol = None,
-    rtol: Rtol = None,
-    solver: SolverName = None,
-    max_evaluations: Budget = None,
+    table: Table,
     as_json: Json = False,
-    path: Annotated[bool, _option("--path", "Put every step into the JSON.")] = False,
+    path: Annotated[bool, option("--path", "Print JSON that holds every step.")] = False,
+    save: Save = None,
+    plot: Plot = None,
+    panels: Panels = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Run a flow until it settles.
 
     Exit codes: 0 settled or reached --t-end, 2 bad input, 6 failed, 130 interrupted.
     """
-    from flowsim.cli import tables
-
-    runs = []
-    with _reporting_bad_input():
-        chosen_flow, chosen_problem, starts, options = _job(context)
-        for start in starts:
-            runs.append(fs.simulate(chosen_flow, chosen_problem, start, **options))
-            if runs[-1].status == "interrupted":
-                break
-    if as_json or path:
-        results = [run.to_dict(path) for run in runs]
-        _print_json(results if len(starts) > 1 else results[0])
-    else:
-        tables.print_runs(runs)
-    if any(run.status not in ("settled", "horizon") for run in runs):
-        raise typer.Exit(INTERRUPTED if runs[-1].status == "interrupted" else FAILED_RUN)
+    table |= given(action="simulate", plots=panels)
+    _conduct(table, (save, None, plot), overwrite, as_json or path, path=path)
 
 
-@app.command()
+@_command("verify")
+@with_study_flags
 def verify(
-    context: typer.Context,
-    x0: Starts,
-    flow: FlowName = "genflow",
-    p: P = None,
-    q: Q = None,
-    c1: C1 = None,
-    c2: C2 = None,
-    c: C = None,
-    f: Formula = None,
-    problem: ProblemName = None,
-    param: Parameters = None,
-    variables: Variables = None,
-    maximize: Maximize = None,
-    mu: Annotated[float | None, _option("--mu", "The PL constant, or a game's modulus.")] = None,
+    table: Table,
     claim: Annotated[
-        str | None, _option("--claim", "Check your own constants for Lemma 1.", "A,B,G1,G2")
+        str | None, option("--claim", "Check your own constants for Lemma 1.", "A,B,G1,G2")
     ] = None,
-    v0: Momentum = None,
-    t_end: Horizon = None,
-    gtol: Gtol = None,
-    rtol: Rtol = None,
-    solver: SolverName = None,
-    max_evaluations: Budget = None,
     as_json: Json = False,
-    plot: Annotated[
-        Path | None, _option("--plot", "Save V(t) under its envelope: PNG, SVG or PDF.", "FILE")
-    ] = None,
+    save: Save = None,
+    plot: Plot = None,
+    panels: Panels = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Check a flow's guarantee against its runs.
 
     Exit codes: 0 holds, 2 bad input, 3 violated, 4 inconclusive, 5 not applicable,
     130 interrupted.
     """
-    from flowsim.cli import tables
+    if claim is not None:
+        if len(constants := numbers("--claim", claim)) != 4:
+            raise fs.InputError(f"--claim must be four numbers, a,b,gamma1,gamma2, not {claim!r}")
+        table["claim"] = dict(zip(("a", "b", "gamma1", "gamma2"), constants, strict=True))
+    _conduct(table | given(action="verify", plots=panels), (save, None, plot), overwrite, as_json)
 
-    with _reporting_bad_input():
-        if plot is not None and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise fs.InputError(f"--plot must name a .png, .svg or .pdf file, not {str(plot)!r}")
-        chosen_flow, chosen_problem, starts, options = _job(context)
-        x = starts if len(starts) > 1 else starts[0]
-        report = fs.verify(chosen_flow, chosen_problem, x, claim=inputs.claim(claim), **options)
-        if as_json:
-            _print_json(report.to_dict())
-        else:
-            tables.print_report(report)
-        if plot is not None:
-            from matplotlib.figure import Figure
 
-            figure = Figure(layout="constrained")
-            report.plot(figure.subplots())
-            figure.savefig(plot, dpi=150)
-    raise typer.Exit(
-        INTERRUPTED if report.runs[-1].status == "interrupted" else VERDICT_CODES[report.verdict]
-    )
+@_command("sweep")
+@with_study_flags
+def sweep(
+    table: Table,
+    grid: Annotated[
+        list[str] | None,
+        option(
+            "--grid",
+            "A parameter to vary, as in p=3,10 or q=1.1:1.9:9. May be repeated.",
+            "NAME=VALUES",
+        ),
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+    save: Save = None,
+    csv: Csv = None,
+    plot: Plot = None,
+    panels: Panels = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run many starts, over a grid of parameters.
+
+    With --save, the same command resumes a sweep that was stopped.
+
+    Exit codes: 0 every run settled or reached --t-end, 2 bad input, 6 some failed,
+    130 interrupted.
+    """
+    table |= given(action="sweep", grid=assignments("--grid", grid, values), plots=panels)
+    with _workers(workers, scheduler) as pool:
+        _conduct(table, (save, csv, plot), overwrite, as_json, pool)
+
+
+@_command("run")
+def run(
+    file: Annotated[Path, typer.Argument(help="A scenario, in TOML.", metavar="FILE")],
+    out: Annotated[
+        Path | None, option("--out", "For its files; by default results/NAME.", "FOLDER")
+    ] = None,
+    plot: Annotated[
+        Path | None, option("--plot", "Save the figure here instead: PNG, SVG or PDF.", "FILE")
+    ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    as_json: Json = False,
+    overwrite: Overwrite = False,
+) -> None:
+    """Run a scenario, and store its results and its figure.
+
+    The same command resumes a scenario that was stopped. The exit code is that of its worst study.
+    """
+    from flowsim.studies.scenario_run import ScenarioRun
+
+    running, results = ScenarioRun(file, out, plot, overwrite), {}
+    with _workers(workers, scheduler) as pool:
+        for name, result in running.results(pool, sys.stderr.isatty()):
+            results[name] = result
+            if not as_json:
+                print(f"== {name} ==\n{result}\n", flush=True)
+    if as_json:
+        _print_json({name: result.to_dict() for name, result in results.items()})
+    for path in running.kept:
+        print(f"Kept the earlier {path}; pass --overwrite to replace it.", file=sys.stderr)
+    print(f"Results: {running.folder}", file=sys.stderr)
+    if running.figure.exists():
+        print(f"Figure: {running.figure}", file=sys.stderr)
+    raise _exit_for(results.values())
+
+
+@_command("show")
+def show(
+    file: Annotated[Path, typer.Argument(help="A stored result.", metavar="FILE")],
+    rerun: Annotated[bool, option("--rerun", "Compute it again from its inputs.")] = False,
+    as_json: Json = False,
+    csv: Csv = None,
+    plot: Plot = None,
+    panels: Panels = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Print, plot or export a stored result."""
+    from flowsim.studies.outputs import Files
+    from flowsim.studies.schema import check_plots
+
+    result, files = fs.load(file), Files(None, csv, plot)
+    check_plots(panels or [], result.inputs["action"], bool(result.inputs.get("grid")))
+    files._replace(result=file).check(overwrite)
+    result = fs.rerun(result) if rerun else result
+    _present(result, files, panels, overwrite, result.to_dict() if as_json else None)
 
 
 class Listing(StrEnum):
@@ -211,16 +281,17 @@ class Listing(StrEnum):
     SOLVERS = "solvers"
 
 
-@app.command("list")
+@_command("list")
 def list_names(
     only: Annotated[Listing | None, typer.Argument(help="List just these.")] = None,
     as_json: Json = False,
 ) -> None:
     """List the flows, problems and solvers."""
-    from flowsim.cli import tables
+    from flowsim.cli.listing import listings
+    from flowsim.results.summary import as_text
 
-    groups = {title: rows for title, rows in tables.listings().items() if only in (None, title)}
+    groups = {title: rows for title, rows in listings().items() if only in (None, title)}
     if as_json:
         _print_json(groups)
     else:
-        tables.print_listings(groups)
+        print(as_text([part for title, rows in groups.items() for part in (title.title(), rows)]))

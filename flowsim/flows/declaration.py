@@ -113,6 +113,8 @@ class Flow:
     equation: str = ""
     name: str = "custom"
     parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    # Set by the registry. A copy that `dataclasses.replace` alters does not inherit it.
+    builder: Callable[..., "Flow"] | None = dataclasses.field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.law, Law):
@@ -120,6 +122,11 @@ class Flow:
         names = ("t", "x", "g", "gap", *self.blocks)
         if isinstance(self.blocks, str) or len(set(names)) < len(names):
             raise InputError("blocks must be a tuple of distinct names other than t, x, g and gap")
+
+    @property
+    def recipe(self) -> dict[str, Any] | None:
+        """The arguments from which `flow` builds it, if it does."""
+        return None if self.builder is None else {"name": self.name, **self.parameters}
 
     @property
     def form(self) -> Form:

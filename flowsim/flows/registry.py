@@ -1,11 +1,10 @@
 """Flows by name."""
 
 import dataclasses
-import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from flowsim.arguments import InputError, build_named
+from flowsim.arguments import InputError, call_checked, look_up
 from flowsim.flows.declaration import Flow
 
 Builder = Callable[..., Flow]
@@ -34,9 +33,20 @@ def flow_names() -> list[str]:
 
 def flow(name: str, **parameters: Any) -> Flow:
     """The registered flow ``name``, for example ``flow("genflow", p=10, q=1.98)``."""
-    built = build_named("flow", FLOWS, name, parameters)
+    return _build(name, look_up("flow", name, FLOWS), parameters)
+
+
+def varied_flow(flow: Flow, changes: Mapping[str, Any]) -> Flow:
+    """A registered flow with some of its parameters changed."""
+    if not changes or flow.builder is None:
+        return flow
+    return _build(flow.name, flow.builder, {**flow.parameters, **changes})
+
+
+def _build(name: str, builder: Builder, parameters: Mapping[str, Any]) -> Flow:
+    built, arguments = call_checked(f"flow {name!r}", builder, parameters)
     if not isinstance(built, Flow):
         raise InputError(f"the function registered as {name!r} must return a flowsim.Flow")
-    bound = inspect.signature(FLOWS[name]).bind(**parameters)
-    bound.apply_defaults()
-    return dataclasses.replace(built, name=name, parameters=dict(bound.arguments))
+    named = dataclasses.replace(built, name=name, parameters=arguments)
+    object.__setattr__(named, "builder", builder)
+    return named

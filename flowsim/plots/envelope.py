@@ -1,66 +1,74 @@
 """V(t) under the envelope that its inequality allows."""
 
 import math
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
+from flowsim.arguments import InputError
+from flowsim.plots.style import INK, axes_or_new, label, legend, style_of
 from flowsim.results.report import Case, Report
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-_COLOURS = {
-    "genflow": "#0072B2",
-    "genflow-m": "#D55E00",
-    "fxts-gf": "#009E73",
-    "minimax": "#CC79A7",
-    "gradient": "#56B4E9",
-    "sign": "#E69F00",
-}
+_MAX_CURVES = 8
 
 
-def _draw_case(ax: Axes, report: Report, case: Case, colour: str, floor: float) -> None:
-    shown = case.v > 0
-    ax.plot(case.t[shown], case.v[shown], color=colour, label="V(t)")
+def _draw_case(ax: Axes, report: Report, case: Case, floor: float) -> None:
+    style, settled = style_of(report.setup), case.run.settling_time
+    t, v = case.t[case.v > 0], case.v[case.v > 0]
+    if settled is not None and settled < math.inf:
+        if v.size and v[-1] > floor:  # the time left at the end of the path is negligible
+            t, v = np.append(t, settled), np.append(v, floor)
+        ax.plot(
+            settled, floor, ls="", **style._asdict(), label="settling time", clip_on=False, zorder=4
+        )
+    ax.plot(t, v, color=style.color, label=f"V(t), {report.setup.flow_name}")
     if report.inequality is not None and "sharp" in case.bounds and floor < case.v[0] < math.inf:
         levels = np.geomspace(case.v[0], floor, 400)
         clock = report.inequality.clock(levels)
-        ax.plot(clock[0] - clock, levels, "--", color="0.25", linewidth=1, label="envelope")
-    marks = [
-        (case.run.settling_time, "o", colour, "settling time"),
-        (case.bounds.get("sharp"), "^", "0.25", "sharp bound"),
+        ax.plot(clock[0] - clock, levels, "--", color=INK, linewidth=1, label="envelope")
+        if (sharp := case.bounds["sharp"]) < math.inf:
+            ax.plot(
+                sharp,
+                floor,
+                "^",
+                color=INK,
+                mfc="white",
+                label="sharp bound",
+                clip_on=False,
+                zorder=3,
+            )
+
+
+def plot_envelope(report: Report, ax: Axes | None = None) -> Axes:
+    """V(t) under its envelope, with the bounds marked. Of many starts, eight span the times."""
+    if not isinstance(report, Report):
+        raise InputError(f"the envelope plot needs the report of verify, not {report!r}")
+    ax = axes_or_new(ax)
+    ranked = sorted(report.cases, key=lambda case: -case.run.stop_time)
+    cases = [
+        ranked[k]
+        for k in np.unique(np.linspace(0, len(ranked) - 1, _MAX_CURVES).round().astype(int))
     ]
-    for time, marker, shade, label in marks:
-        if time is not None and time < math.inf:
-            ax.plot(time, floor, marker, color=shade, label=label, clip_on=False, zorder=3)
-
-
-def plot_envelope(report: Report, ax: Any = None) -> Axes:
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        ax = plt.subplots(layout="constrained")[1]
-    run = report.runs[0]
-    at_tolerance = [case.v[(case.t <= case.run.stop_time) & (case.v > 0)] for case in report.cases]
-    floor = max(run.gtol**2 * 1e-6, 0.01 * float(np.concatenate(at_tolerance).min(initial=1.0)))
-    for case in report.cases:
-        _draw_case(ax, report, case, _COLOURS.get(run.flow.partition("(")[0], "black"), floor)
-    ax.set(xlabel="time t", ylabel="Lyapunov function V", yscale="log")
-    reach, bound = ax.dataLim.x1, report.lemma1_bound
-    if bound is not None:
-        near = bound < 3 * reach
-        label = f"Lemma 1: {bound:.4g}" + ("" if near else " (off scale)")
-        ax.axvline(bound, color="0.25", linestyle=":", label=label)
-        reach = max(reach, bound) if near else reach
-    ax.set_xlim(0, 1.05 * reach if reach > 0 else 1)
-    ax.set_ylim(
-        floor,
-        100
-        * max(np.max(case.v, where=np.isfinite(case.v), initial=floor) for case in report.cases),
+    values = np.concatenate([case.v[case.t <= case.run.stop_time] for case in cases])
+    values = values[(values > 0) & (values < math.inf)] if (values > 0).any() else np.ones(1)
+    floor = max(
+        min(1e-6 * report.setup.options["gtol"] ** 2, 1e-6 * values.max(initial=0)),
+        0.01 * values.min(initial=1),
+        1e-300,
     )
-    problem = run.problem if len(run.problem) <= 50 else run.problem[:47] + "..."
-    ax.set_title(f"{run.flow}: {report.verdict}\n{problem}", fontsize="medium", parse_math=False)
-    handles, labels = ax.get_legend_handles_labels()
-    unique = dict(zip(labels, handles, strict=True))
-    ax.legend(unique.values(), unique.keys(), fontsize="small")
+    top = min(100 * values.max(initial=floor), 1e250)  # beyond that, log ticks overflow
+    if ax.has_data():
+        floor, top = min(floor, ax.get_ylim()[0]), max(top, ax.get_ylim()[1])
+    ax.set(yscale="log", ylim=(floor, top))
+    for case in cases:
+        _draw_case(ax, report, case, floor)
+    reach = ax.dataLim.x1 if ax.dataLim.x1 > 0 else 1.0
+    if (bound := report.lemma1_bound) is not None and bound < 3 * reach:
+        ax.axvline(bound, color=INK, linestyle=":", label=f"Lemma 1: {bound:.4g}")
+        reach = max(reach, bound)
+    elif bound is not None:
+        ax.plot([], [], ":", color=INK, label=f"Lemma 1: {bound:.4g}, off scale")
+    ax.set_xlim(0, 1.05 * reach)
+    label(ax, report.setup, "time t", "Lyapunov function V")
+    legend(ax, title=f"verdict: {report.verdict}", title_fontsize="small")
     return ax

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,6 +50,7 @@ class Problem(ABC):
         self.maximize = tuple(maximize)
         self.stated_mu = None if mu is None else number("mu", mu, 0)
         self.derive_facts = derive_facts
+        self.recipe: dict[str, Any] | None = None  # see recipes.py
 
     @abstractmethod
     def value(self, x: ArrayLike) -> float: ...

@@ -1,12 +1,22 @@
 """Problems by name, each with what is known of it."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import MAX_DIMENSION, Array, InputError, array, build_named, count, number
+from flowsim.arguments import (
+    MAX_DIMENSION,
+    Array,
+    InputError,
+    array,
+    call_checked,
+    count,
+    look_up,
+    number,
+)
 from flowsim.problems import quadratics, regression
 from flowsim.problems.base import Facts, Problem
 from flowsim.problems.formulas import expression
@@ -132,8 +142,17 @@ def problem(name: str, *, mu: float | None = None, **parameters: Any) -> Problem
 
     ``mu`` states a constant to use instead of the known one.
     """
-    built = build_named("problem", PROBLEMS, name, parameters)
-    shown = ", ".join(f"{key}={value}" for key, value in parameters.items() if np.ndim(value) == 0)
+    builder = look_up("problem", name, PROBLEMS)
+    built, arguments = call_checked(f"problem {name!r}", builder, parameters)
+    defaults = inspect.signature(builder).parameters
+    numbers = {key: value for key, value in arguments.items() if np.ndim(value) == 0}
+    shown = ", ".join(
+        f"{k}={float(v):.10g}" for k, v in numbers.items() if v != defaults[k].default
+    )
     built.name = f"{name}({shown})" if shown else name
     built.stated_mu = None if mu is None else number("mu", mu, 0)
+    copies = {
+        key: array(key, value, 1, 2) for key, value in arguments.items() if key not in numbers
+    }
+    built.recipe = {"name": name, **arguments, **copies, "mu": built.stated_mu}
     return built

@@ -97,7 +97,8 @@ def expression(
         value_tape = symbolic_tape([objective], symbols, domain=domain)
     is_quadratic = gradient_tape.constant and not domain
     problem: Problem = TapedProblem(
-        " ".join(formula.split()),
+        " ".join(formula.split())
+        + "".join(f", {name}={value:g}" for name, value in values.items()),
         names,
         indices,
         mu,
@@ -105,4 +106,11 @@ def expression(
         lambda x: tapes.values(value_tape, x)[0],
         gradient_tape,
     )
+    problem.recipe = {
+        "formula": formula,
+        "variables": names,
+        "parameters": values,
+        "maximize": maximized,
+        "mu": problem.stated_mu,
+    }
     return problem

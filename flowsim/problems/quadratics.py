@@ -50,7 +50,7 @@ def quadratic(
     vector = one_for_each_row("b", b, matrix)
     maximized = maximized_indices(maximize)
     signs = player_signs(len(matrix), maximized)
-    return TapedProblem(
+    problem = TapedProblem(
         f"quadratic (n={len(matrix)})",
         variables,
         maximized,
@@ -59,6 +59,8 @@ def quadratic(
         lambda x: float(x @ (matrix @ x / 2 - vector)),
         affine_tape(signs[:, None] * matrix, -signs * vector),
     )
+    problem.recipe = {"A": matrix, "b": vector, "maximize": maximized, "mu": problem.stated_mu}
+    return problem
 
 
 def least_squares(A: ArrayLike, b: ArrayLike) -> Problem:

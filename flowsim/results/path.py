@@ -12,6 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from flowsim.arguments import Array
+from flowsim.results.container import Tree
+
+SAMPLES_PER_STEP = 4
 
 
 class Piece(NamedTuple):
@@ -19,7 +22,7 @@ class Piece(NamedTuple):
 
     times: Array  # (steps, coefficients)
     states: Array  # (steps, coefficients, d), counted from the origin
-    origin: Array | None  # the solution, once the run is centred on it
+    origin: Array | None  # the solution, once the run is centred on it; or one for each step
 
 
 class _Joined(NamedTuple):
@@ -37,6 +40,7 @@ def _horner(coefficients: Array, theta: Array) -> Array:
 
 class Path:
     def __init__(self, start: Array, pieces: list[Piece]) -> None:
+        self.start = start
         self.steps = sum(len(piece.times) for piece in pieces)
         self._pieces = pieces or [Piece(np.zeros((1, 2)), start[None, None], None)]
 
@@ -49,10 +53,28 @@ class Path:
     @cached_property
     def _joined(self) -> _Joined:
         times, states, origins = zip(*self._pieces, strict=True)
-        zero = np.zeros(states[0].shape[-1])
-        rows = [zero if origin is None else origin for origin in origins]
-        repeated = np.repeat(rows, [len(part) for part in times], axis=0)
-        return _Joined(np.concatenate(times), np.concatenate(states), repeated)
+        rows = [
+            np.broadcast_to(0.0 if origin is None else origin, part[:, 0].shape)
+            for part, origin in zip(states, origins, strict=True)
+        ]
+        return _Joined(np.concatenate(times), np.concatenate(states), np.concatenate(rows))
+
+    def to_tree(self) -> Tree:
+        times, states, origins = (part[: self.steps] for part in self._joined)
+        centred = origins[int(min(self.centred_from, self.steps)) :]
+        return {"start": self.start, "times": times, "states": states, "origins": centred}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "Path":
+        times, states, origins = tree["times"], tree["states"], tree["origins"]
+        k = len(times) - len(origins)
+        pieces = [Piece(times[:k], states[:k], None), Piece(times[k:], states[k:], origins)]
+        return cls(tree["start"], [piece for piece in pieces if len(piece.times)])
+
+    def samples(self, *extra: ArrayLike) -> Array:
+        """Positions at and between all the steps, with the ``extra`` ones."""
+        evenly = np.arange(SAMPLES_PER_STEP * self.steps + 1) / SAMPLES_PER_STEP
+        return np.unique(np.hstack([evenly, *map(np.ravel, extra)]))
 
     def _split(self, positions: ArrayLike) -> tuple[NDArray[np.intp], Array]:
         positions = np.atleast_1d(np.asarray(positions, dtype=float))

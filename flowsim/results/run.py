@@ -1,8 +1,8 @@
 """The result of one simulation."""
 
 import math
-from dataclasses import dataclass
-from enum import StrEnum
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -10,14 +10,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, InputError, array
+from flowsim.results.base import Label, Result, json_ready
+from flowsim.results.container import Tree
 from flowsim.results.path import Path
-
-
-class Label(StrEnum):
-    """An enumeration that compares and prints as its string."""
-
-    def __repr__(self) -> str:
-        return repr(self.value)
+from flowsim.results.setup import Setup
+from flowsim.results.summary import MAX_ROWS, Row, Summary, number_text, point_text
 
 
 class Status(Label):
@@ -30,6 +27,7 @@ class Status(Label):
     STALLED = "stalled"
     UNCONFIRMED = "unconfirmed"
     INTERRUPTED = "interrupted"
+    ERROR = "error"  # in a sweep, where a run alone would raise an exception
 
 
 class Endpoint(Label):
@@ -38,21 +36,8 @@ class Endpoint(Label):
     UNKNOWN = "unknown"
 
 
-def json_ready(value: Any) -> Any:
-    """``value`` in the types of strict JSON, which has no NaN (null here) or infinity ("inf")."""
-    if isinstance(value, np.ndarray):
-        return json_ready(value.tolist())
-    if isinstance(value, dict):
-        return {key: json_ready(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [json_ready(item) for item in value]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else str(value)
-    return value
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Run:
+class Run(Result):
     """One run of a flow. Call it with a time, or an array of times, for the position x(t).
 
     Attributes:
@@ -63,14 +48,14 @@ class Run:
         settling_time: When r reaches zero; inf if it never does, None if that is unknown.
         time_error: An estimate of the absolute error of both times, or None without them.
         evaluations: How often the gradient was evaluated.
+        final_x: The point of rest if the run settled, or else the last position.
         path: The whole computed path, which goes on below gtol.
         stop: The position on ``path`` at which ``t``, ``x`` and ``z`` end.
     """
 
-    flow: str
-    problem: str
-    solver: str
-    gtol: float
+    kind = "run"
+
+    setup: Setup
     status: Status
     message: str
     endpoint: Endpoint
@@ -78,10 +63,26 @@ class Run:
     settling_time: float | None
     time_error: float | None
     evaluations: int
-    dimension: int
+    final_x: Array
     path: Path
     stop: float
     stop_time: float
+
+    @property
+    def dimension(self) -> int:
+        return len(self.setup.variables)
+
+    @property
+    def x0(self) -> Array:
+        return self.path.start[: self.dimension]
+
+    @property
+    def inputs(self) -> Tree:
+        return self.setup.inputs("simulate", self.x0)
+
+    @property
+    def interrupted(self) -> bool:
+        return self.status == Status.INTERRUPTED
 
     @cached_property
     def _nodes(self) -> tuple[Array, Array]:
@@ -121,12 +122,62 @@ class Run:
 
     def to_dict(self, path: bool = False) -> dict[str, Any]:
         """The run as strict JSON data; with ``path``, every step too."""
-        names = ["flow", "problem", "solver", "gtol", "status", "message", "endpoint"]
-        names += ["time_to_tol", "settling_time", "time_error", "evaluations"]
-        summary = {name: getattr(self, name) for name in names}
-        summary |= {"x0": self.x[0], "final_time": self.stop_time, "final_x": self.x[-1]}
-        return json_ready(summary | ({"t": self.t, "x": self.x, "z": self.z} if path else {}))
+        data = {"flow": self.setup.flow, "problem": self.setup.problem, **self.setup.options}
+        names = ["x0", "status", "message", "endpoint", "time_to_tol", "settling_time"]
+        names += ["time_error", "evaluations", "final_x", *(["t", "x", "z"] if path else [])]
+        data |= {name: getattr(self, name) for name in names}
+        return json_ready(data | {"final_time": self.stop_time})
+
+    def course_tree(self) -> Tree:
+        """All but the setup, which several runs may share."""
+        return {name: getattr(self, name) for name in _STORED} | {"path": self.path.to_tree()}
+
+    @classmethod
+    def from_course(cls, setup: Setup, tree: Tree) -> "Run":
+        typed: Tree = {"status": Status(tree["status"]), "endpoint": Endpoint(tree["endpoint"])}
+        typed["path"] = Path.from_tree(tree["path"])
+        return cls(setup, **tree | typed)
+
+    def to_tree(self) -> Tree:
+        return {"setup": self.setup.to_tree(self.x), "runs": [self.course_tree()]}
+
+    @classmethod
+    def from_tree(cls, tree: Tree) -> "Run":
+        return cls.from_course(Setup.from_tree(tree["setup"]), tree["runs"][0])
+
+    def summary(self) -> Summary:
+        return runs_summary([self])
 
     def __repr__(self) -> str:
-        names = ["status", "endpoint", "time_to_tol", "settling_time", "time_error"]
-        return f"Run({', '.join(f'{name}={getattr(self, name)!r}' for name in names)})"
+        return self._brief("status", "endpoint", "time_to_tol", "settling_time", "time_error")
+
+
+_STORED = [field.name for field in fields(Run) if field.name not in ("setup", "path")]
+
+
+def time_cells(run: Run) -> Row:
+    return {
+        "start": point_text(run.x0),
+        "time to gtol": number_text(run.time_to_tol),
+        "settling time": number_text(run.settling_time),
+        "error": number_text(run.time_error, 1),
+    }
+
+
+def remarks(runs: Sequence[Run]) -> list[str]:
+    """The messages of the runs that have no settling time."""
+    untimed = [run for run in runs if run.settling_time is None]
+    return [f"From ({point_text(run.x0)}): {run.message}" for run in untimed[:MAX_ROWS]]
+
+
+def runs_summary(runs: Sequence[Run]) -> Summary:
+    rows = [
+        time_cells(run)
+        | {
+            "status": run.status,
+            "endpoint": run.endpoint,
+            "end": point_text(np.where(np.abs(run.final_x) < 1e-12, 0.0, run.final_x)),
+        }
+        for run in runs
+    ]
+    return [f"{runs[0].setup.flow} on {runs[0].setup.problem}", rows, *remarks(runs)]

@@ -100,9 +100,16 @@ def assembled(form: Form, problem: Problem, z0: Array) -> Iterator[Assembly]:
     if flow.drive_length == 0:
         raise InputError("the flow's drive is empty")
     parts = (problem.compiled_gradient(n), flow.signals, flow.field)
-    gradient, signals, field = (part.tape if isinstance(part, Callback) else part for part in parts)
-    system = System(gradient, signals, field, flow.drive_length)
     callbacks = [part for part in parts if isinstance(part, Callback)]
+
+    def own(part: Tape | Callback) -> Tape:
+        if isinstance(part, Callback):
+            return part.tape
+        # While a kernel calls Python, another thread may run on the same tape.
+        return part._replace(registers=part.registers.copy()) if callbacks else part
+
+    gradient, signals, field = map(own, parts)
+    system = System(gradient, signals, field, flow.drive_length)
     try:
         yield Assembly(system, flow.drives_gradient, callbacks)
     finally:

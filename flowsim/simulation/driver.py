@@ -49,6 +49,7 @@ class Outcome:
     time_to_tol: float | None = None
     settling_time: float | None = None
     time_error: float | None = None
+    rest: Array | None = None  # the solution of the local model
     hessian: Array | None = None  # the Jacobian of the gradient at the end
     governed: bool = False  # whether that governs the approach to it
     remark: str = ""  # why a settled run has no settling time
@@ -198,5 +199,5 @@ class Driver:
                 )
             carried = _length(model.drive_jacobian @ stepper.error) / stepper.size / ending.rate
             outcome.settling_time, error = ending.time, max(error, carried + ending.error)
-        outcome.time_error = error + model_error
+        outcome.time_error, outcome.rest = error + model_error, tail.origin
         return Status.SETTLED

@@ -5,18 +5,19 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, count, number, unknown_name
+from flowsim.arguments import Array, array
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
+from flowsim.results.container import Tree
+from flowsim.results.group import RunGroup
 from flowsim.results.run import Endpoint, Run, Status
+from flowsim.results.setup import Setup
 from flowsim.simulation.assembly import Assembly, assembled
 from flowsim.simulation.confirmation import Attempt, confirmed, refined
 from flowsim.simulation.driver import Driver, Outcome
 from flowsim.simulation.endpoint import classify
+from flowsim.simulation.settings import DEFAULT_GTOL, DEFAULT_RTOL, checked_setup
 from flowsim.solvers.catalogue import SOLVERS, Solver
-
-DEFAULT_GTOL = 1e-7
-DEFAULT_RTOL = 1e-6
 
 _MESSAGES = {
     Status.HORIZON: "The run reached t_end before it settled.",
@@ -33,15 +34,11 @@ _MESSAGES = {
 }
 
 
-def _message(outcome: Outcome, endpoint: Endpoint, problem: Problem, solver: Solver) -> str:
+def _message(outcome: Outcome, endpoint: Endpoint, solver: Solver) -> str:
     if outcome.status != Status.SETTLED:
-        advice = (
-            " The default solver may succeed."
-            if solver.general
-            and outcome.status
-            in (Status.BUDGET, Status.STALLED, Status.NON_FINITE, Status.UNCONFIRMED)
-            else ""
-        )
+        numerical = (Status.BUDGET, Status.STALLED, Status.NON_FINITE, Status.UNCONFIRMED)
+        advise = solver.general and outcome.status in numerical
+        advice = " The default solver may succeed." if advise else ""
         return _MESSAGES[outcome.status].format(t=outcome.end.t) + advice
     message = "The run settled" + ("." if endpoint == Endpoint.UNKNOWN else f" at a {endpoint}.")
     if outcome.remark:
@@ -49,16 +46,10 @@ def _message(outcome: Outcome, endpoint: Endpoint, problem: Problem, solver: Sol
     return message
 
 
-def _solve(
-    assembly: Assembly,
-    flow: Flow,
-    z0: Array,
-    solver: Solver,
-    gtol: float,
-    rtol: float,
-    horizon: float,
-    budget: int,
-) -> Attempt:
+def _solve(assembly: Assembly, flow: Flow, z0: Array, options: Tree) -> Attempt:
+    solver, gtol = SOLVERS[options["solver"]], options["gtol"]
+    horizon = options["t_end"] or math.inf
+
     def solve(tolerance: float, allowance: int) -> Attempt:
         stepper = solver.start(assembly.system, flow.law, z0, tolerance, allowance)
         outcome, path = Driver(assembly.system, flow.law, stepper, gtol, tolerance, horizon).run()
@@ -66,7 +57,50 @@ def _solve(
             outcome.status = Status.INTERRUPTED
         return Attempt(outcome, path, stepper.evaluations)
 
-    return (confirmed if solver.general else refined)(solve, rtol, budget)
+    strategy = confirmed if solver.general else refined
+    return strategy(solve, options["rtol"], options["max_evaluations"])
+
+
+def run_from(flow: Flow, problem: Problem, setup: Setup, x0: Array) -> Run:
+    """`simulate`, once its arguments have been checked."""
+    z0, endpoint = flow.initial_state(x0, setup.options["v0"]), Endpoint.UNKNOWN
+    with np.errstate(all="ignore"):  # trial steps may leave the domain, and are then rejected
+        problem.check_start(x0)
+        with assembled(flow.form, problem, z0) as assembly:
+            outcome, path, evaluations = _solve(assembly, flow, z0, setup.options)
+        hessian = outcome.hessian
+        if outcome.status == Status.SETTLED and assembly.drives_gradient and hessian is not None:
+            unsigned = problem.signs(len(x0))[:, None] * hessian if problem.maximize else hessian
+            endpoint = classify(assembly.system, unsigned, outcome.governed)
+    final = outcome.rest if outcome.status == Status.SETTLED else None
+    if final is None:
+        final = path.states(
+            path.steps if outcome.status == Status.SETTLED else outcome.end.position
+        )[0]
+    return Run(
+        setup=setup,
+        status=outcome.status,
+        message=_message(outcome, endpoint, SOLVERS[setup.options["solver"]]),
+        endpoint=endpoint,
+        time_to_tol=outcome.time_to_tol,
+        settling_time=outcome.settling_time,
+        time_error=outcome.time_error,
+        evaluations=evaluations,
+        final_x=final[: len(x0)],
+        path=path,
+        stop=outcome.end.position,
+        stop_time=outcome.end.t,
+    )
+
+
+def run_each(flow: Flow, problem: Problem, setup: Setup, starts: Array) -> RunGroup:
+    """A run from each start, until Ctrl-C."""
+    runs = []
+    for start in starts:
+        runs.append(run_from(flow, problem, setup, start))
+        if runs[-1].interrupted:
+            break
+    return RunGroup(setup, tuple(runs))
 
 
 def simulate(
@@ -93,54 +127,16 @@ def simulate(
         solver: "auto" for the compiled integrator, or a method of SciPy's ``solve_ivp``.
         max_evaluations: The work budget, in evaluations of the gradient.
     """
-    if not isinstance(flow, Flow):
-        raise InputError(f"flow must be a Flow, such as flowsim.flow('genflow'), not {flow!r}")
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"problem must be a Problem, such as flowsim.expression('x^2'), not {problem!r}"
-        )
-    if solver not in SOLVERS:
-        raise unknown_name("solver", solver, SOLVERS)
-    chosen = SOLVERS[solver]
-    gtol, rtol = number("gtol", gtol, 1e-250), number("rtol", rtol, 1e-14, 0.5)
-    horizon = math.inf if t_end is None or t_end == math.inf else number("t_end", t_end, 0)
-    budget = (
-        chosen.budget
-        if max_evaluations is None
-        else count("max_evaluations", max_evaluations, 1, 10**18)
-    )
-    z0 = flow.initial_state(x0, v0)
-    n = len(z0) // (1 + len(flow.blocks))
-    with np.errstate(all="ignore"):  # trial steps may leave the domain, and are then rejected
-        problem.check_start(z0[:n])
-        with assembled(flow.form, problem, z0) as assembly:
-            outcome, path, evaluations = _solve(
-                assembly, flow, z0, chosen, gtol, rtol, horizon, budget
-            )
-        endpoint = Endpoint.UNKNOWN
-        if (
-            outcome.status == Status.SETTLED
-            and assembly.drives_gradient
-            and outcome.hessian is not None
-        ):
-            hessian = (
-                problem.signs(n)[:, None] * outcome.hessian if problem.maximize else outcome.hessian
-            )
-            endpoint = classify(assembly.system, hessian, outcome.governed)
-    return Run(
-        flow=repr(flow),
-        problem=problem.name,
-        solver=solver,
+    start = array("x0", x0, 1)
+    setup = checked_setup(
+        flow,
+        problem,
+        start,
+        v0=v0,
+        t_end=t_end,
         gtol=gtol,
-        status=outcome.status,
-        message=_message(outcome, endpoint, problem, chosen),
-        endpoint=endpoint,
-        time_to_tol=outcome.time_to_tol,
-        settling_time=outcome.settling_time,
-        time_error=outcome.time_error,
-        evaluations=evaluations,
-        dimension=n,
-        path=path,
-        stop=outcome.end.position,
-        stop_time=outcome.end.t,
+        rtol=rtol,
+        solver=solver,
+        max_evaluations=max_evaluations,
     )
+    return run_from(flow, problem, setup, start)

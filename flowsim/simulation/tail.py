@@ -61,7 +61,7 @@ class Tail:
     def __init__(self, stepper: Stepper, model: LocalModel, law: Law) -> None:
         self._stepper, self._model, self._law = stepper, model, law
         self._system: System | None = None
-        self._origin = model.origin
+        self.origin = model.origin
 
     @property
     def _drive(self) -> Array:
@@ -72,11 +72,11 @@ class Tail:
         if self._system is None:
             self._system = self._model.centred_system()
         else:
-            self._origin = self._origin + (self._stepper.z - offset)
+            self.origin = self.origin + (self._stepper.z - offset)
         if self._model.inverse.has_null_space:  # as for δ itself, keep only the part that H sees
             error = self._stepper.error
             error[:] = self._model.inverse.matrix @ (self._model.drive_jacobian @ error)
-        self._stepper.recentre(self._system, self._origin, offset)
+        self._stepper.recentre(self._system, self.origin, offset)
 
     def descend(self, level: float, horizon: float = math.inf, mark: float = -1.0) -> Stop:
         stepper, goal = self._stepper, Goal(level, math.inf, math.inf, horizon, math.inf, mark)

@@ -8,21 +8,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, InputError, array
-from flowsim.bounds import Inequality, Lemma1, PowerDecay
+from flowsim.bounds import Inequality
 from flowsim.compiled.tape import Tape
 from flowsim.flows.declaration import Flow, gap
 from flowsim.problems.base import Problem
+from flowsim.results.path import SAMPLES_PER_STEP
 from flowsim.results.report import Case, Finding, MuSource, Report, Scope, Verdict
 from flowsim.results.run import Run, Status
 from flowsim.simulation.assembly import assembled
-from flowsim.simulation.single import simulate
+from flowsim.simulation.settings import checked_setup
+from flowsim.simulation.single import run_each, simulate
 from flowsim.solvers.control import NOISE
 from flowsim.verification.assumptions import Premise, check_assumptions
 from flowsim.verification.checks import check_inequality, check_time, descent_ratios
 from flowsim.verification.lyapunov import Trace, lyapunov_tape, trace
 
 DEFAULT_RTOL = 1e-8
-_SAMPLES_PER_STEP = 4
 
 
 class _Tracer:
@@ -47,20 +48,17 @@ class _Tracer:
             return 0.0
         excess = problem.value(x) - problem.f_star
         scale = abs(problem.f_star) + np.abs(x) @ np.abs(problem.hessian(x)) @ np.abs(x)
-        return excess if excess > 1e9 * NOISE * scale + run.gtol else 0.0
+        return excess if excess > 1e9 * NOISE * scale + run.setup.options["gtol"] else 0.0
 
     def __call__(self, run: Run, extra: ArrayLike = ()) -> Trace:
-        steps = run.path.steps
-        positions = np.union1d(
-            np.arange(_SAMPLES_PER_STEP * steps + 1) / _SAMPLES_PER_STEP, np.append(extra, run.stop)
-        )
-        with assembled(self._flow.form, self._problem, run.z[0]) as assembly:
+        positions = run.path.samples(extra, run.stop)
+        with assembled(self._flow.form, self._problem, run.path.start) as assembly:
             return trace(assembly, self._flow, self._lyapunov, run, positions, self._final_gap(run))
 
     def closer(self, run: Run, coarse: Trace, inequality: Inequality) -> Trace:
         """The trace again, with more samples around the places where the margin is least."""
         tightest = coarse.positions[np.argsort(np.add(*descent_ratios(coarse, inequality)))[:4]]
-        around = tightest[:, None] + np.linspace(-1, 1, 33) / _SAMPLES_PER_STEP
+        around = tightest[:, None] + np.linspace(-1, 1, 33) / SAMPLES_PER_STEP
         return self(run, np.clip(around, 0, run.path.steps))
 
 
@@ -81,7 +79,7 @@ def _case(
     sharp = findings["inequality"].verdict != Verdict.VIOLATED
     findings["time"] = check_time(run, fine, inequality, sharp, rtol)
     if findings["time"].verdict == Verdict.VIOLATED:  # an error estimate alone convicts nobody
-        again = rerun(run.path.states(0)[0, : run.dimension])
+        again = rerun(run.x0)
         findings["time"] = check_time(again, tracer(again), inequality, sharp, rtol)
     if premise.source == MuSource.ESTIMATED:
         findings = {
@@ -98,7 +96,7 @@ def verify(
     problem: Problem,
     x0: ArrayLike,
     *,
-    claim: Lemma1 | PowerDecay | None = None,
+    claim: Inequality | None = None,
     rtol: float = DEFAULT_RTOL,
     **options: Any,
 ) -> Report:
@@ -110,21 +108,17 @@ def verify(
             that follow from μ.
         options: Passed to `simulate`, as ``rtol`` is.
     """
-    if claim is not None and not isinstance(claim, Lemma1 | PowerDecay):
+    if claim is not None and not isinstance(claim, Inequality):
         raise InputError(f"claim must be a flowsim.Lemma1(a, b, gamma1, gamma2), not {claim!r}")
-    starts: Array = array("x0", x0, 1, 2)
-    runs = []
-    for start in np.atleast_2d(starts):
-        runs.append(simulate(flow, problem, start, rtol=rtol, **options))
-        if runs[-1].status == Status.INTERRUPTED:
-            break
-    guarantee, n = flow.guarantee, runs[0].dimension
-    inequality: Inequality | None = claim
+    starts = array("x0", x0, 1, 2)
+    setup = checked_setup(flow, problem, np.atleast_2d(starts)[0], rtol=rtol, **options)
+    runs, rtol = run_each(flow, problem, setup, np.atleast_2d(starts)).runs, setup.options["rtol"]
+    guarantee, inequality, n = flow.guarantee, claim, starts.shape[-1]
     tighter = functools.partial(simulate, flow, problem, rtol=max(rtol / 100, 1e-13), **options)
     with np.errstate(all="ignore"):  # V may overflow far out, and underflows in the tail
         tracer = _Tracer(flow, problem, n)
         traces = [tracer(run) for run in runs]
-        if runs[-1].status == Status.INTERRUPTED:
+        if runs[-1].interrupted:
             premise, inequality = Premise(Finding(Verdict.INCONCLUSIVE, runs[-1].message)), None
         elif claim is not None:
             premise = Premise(
@@ -138,6 +132,8 @@ def verify(
             premise = check_assumptions(guarantee, problem, runs, traces)
             if premise.mu is not None and premise.finding.verdict != Verdict.NOT_APPLICABLE:
                 inequality = guarantee.inequality(premise.mu, n)
+                if not isinstance(inequality, Inequality):
+                    raise InputError("a guarantee must give a flowsim.Lemma1 or flowsim.PowerDecay")
         cases = tuple(
             _case(run, coarse, premise, inequality, tracer, tighter, rtol)
             for run, coarse in zip(runs, traces, strict=True)
@@ -145,10 +141,12 @@ def verify(
     proved = premise.source == MuSource.PROVED and guarantee is not None and guarantee.proved
     everywhere = proved and all(case.verdict == Verdict.HOLDS for case in cases)
     return Report(
+        setup=setup,
         cases=cases,
         many=starts.ndim == 2,
         source=guarantee.source if guarantee and claim is None else "your claim",
         inequality=inequality,
+        claim=claim,
         mu=premise.mu,
         mu_source=premise.source,
         scope=Scope.ALL_STARTS if everywhere else Scope.THESE_STARTS,

@@ -36,7 +36,7 @@ def check_inequality(run: Run, trace: Trace, inequality: Inequality) -> Finding:
             f"At t = {trace.t[k]:.6g}, where V = {trace.v[k]:.6g}, V falls at only "
             f"{ratios[k]:.6g} of the claimed rate."
         )
-        return Finding(Verdict.VIOLATED, message, float(trace.t[k]), trace.z[k])
+        return Finding(Verdict.VIOLATED, message, float(trace.t[k]), trace.z[k], float(ratios[k]))
     clear = (ratios - errors >= 1) | (errors < _RESOLUTION) | (trace.positions > run.stop)
     if not clear.all():
         k = np.argmin(clear)
@@ -47,7 +47,8 @@ def check_inequality(run: Run, trace: Trace, inequality: Inequality) -> Finding:
     least = np.nanmin(np.where(errors < 1, ratios, np.inf))
     if least == math.inf:
         return Finding(Verdict.HOLDS, "V is zero along the whole path.")
-    return Finding(Verdict.HOLDS, f"V falls at {least:.6g} times the claimed rate, or faster.")
+    message = f"V falls at {least:.6g} times the claimed rate, or faster."
+    return Finding(Verdict.HOLDS, message, margin=float(least))
 
 
 def check_time(run: Run, trace: Trace, inequality: Inequality, sharp: bool, rtol: float) -> Finding:
@@ -56,17 +57,17 @@ def check_time(run: Run, trace: Trace, inequality: Inequality, sharp: bool, rtol
     name = "sharp" if sharp else max(bounds, key=bounds.__getitem__)
     bound, words = bounds[name], "the sharp bound" if name == "sharp" else "Lemma 1's bound"
     time = run.stop_time if run.settling_time is None else run.settling_time
-    margin = 10 * (run.time_error or 100 * rtol * run.stop_time)
-    if time - margin > bound * (1 + 1e-9):
+    doubt = 10 * (run.time_error or 100 * rtol * run.stop_time)
+    if time - doubt > bound * (1 + 1e-9):
         seen = "is still unsettled" if run.settling_time is None else "settles"
         message = f"The run {seen} at t = {time:.9g}, beyond {words} of {bound:.9g}."
-        return Finding(Verdict.VIOLATED, message, time, run.z[-1])
+        return Finding(Verdict.VIOLATED, message, time, run.z[-1], bound / time)
     # A time to a tolerance is held against T(V0) − T(V), or the check would pass too easily.
     k = np.searchsorted(trace.positions, run.stop)
     first, last = inequality.clock(
         [trace.v[0] + trace.v_error[0], max(trace.v[k] - trace.v_error[k], 0)]
     )
-    if name == "sharp" and run.stop_time - margin > first - last + 1e-9 * abs(first):
+    if name == "sharp" and run.stop_time - doubt > first - last + 1e-9 * abs(first):
         message = (
             f"V takes {run.stop_time:.9g} to fall to {trace.v[k]:.3g}, "
             f"but {first - last:.9g} is claimed."
@@ -80,10 +81,9 @@ def check_time(run: Run, trace: Trace, inequality: Inequality, sharp: bool, rtol
             max(first - last, 0) if run.stop_time else 0.0,
             "the bound",
         )
-    if margin > _RESOLUTION * time and time + margin > bound:
-        message = (
-            f"The time {time:.6g} ± {margin:.2g} is too uncertain to hold against {bound:.6g}."
-        )
+    if doubt > _RESOLUTION * time and time + doubt > bound:
+        message = f"The time {time:.6g} ± {doubt:.2g} is too uncertain to hold against {bound:.6g}."
         return Finding(Verdict.INCONCLUSIVE, message)
     what = "time to tolerance" if run.settling_time == math.inf else "settling time"
-    return Finding(Verdict.HOLDS, f"The {what} {time:.9g} is within {words} of {bound:.9g}.")
+    message = f"The {what} {time:.9g} is within {words} of {bound:.9g}."
+    return Finding(Verdict.HOLDS, message, margin=float(bound / time) if time else math.inf)

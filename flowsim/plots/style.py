@@ -1,0 +1,100 @@
+"""What all plots share: a colour and a marker for each flow, titles, and the axes."""
+
+import textwrap
+import zlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from flowsim.arguments import Array, InputError
+from flowsim.results.group import RunGroup
+from flowsim.results.report import Report
+from flowsim.results.run import Run
+from flowsim.results.setup import Setup
+
+INK = "0.25"  # for bounds and other marks that belong to no flow
+
+
+class Style(NamedTuple):
+    color: str
+    marker: str
+
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart; then Tol's muted one.
+_STYLES = {
+    "genflow": Style("#0072B2", "o"),
+    "genflow-m": Style("#D55E00", "s"),
+    "fxts-gf": Style("#009E73", "D"),
+    "minimax": Style("#CC79A7", "P"),
+    "gradient": Style("#56B4E9", "v"),
+    "sign": Style("#E69F00", "p"),
+}
+_OTHER_STYLES = [
+    Style("#332288", "<"),
+    Style("#882255", ">"),
+    Style("#999933", "h"),
+    Style("#117733", "d"),
+]
+
+
+def style_of(setup: Setup) -> Style:
+    other = _OTHER_STYLES[zlib.crc32(setup.flow_name.encode()) % len(_OTHER_STYLES)]
+    return _STYLES.get(setup.flow_name, other)
+
+
+def runs_of(result: Any, plot: str) -> Sequence[Run]:
+    if isinstance(result, Run):
+        return [result]
+    if isinstance(result, RunGroup | Report):
+        return result.runs
+    raise InputError(f"the {plot} plot needs whole runs, from simulate or verify, not {result!r}")
+
+
+def axes_or_new(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(figsize=(5.2, 4), layout="constrained")[1]
+
+
+def label(ax: Axes, setup: Setup, x: str, y: str) -> None:
+    """Title and axis labels. A user's text is never read as mathematics."""
+    lines = [setup.flow.replace(", c1=1, c2=1)", ")"), setup.problem]
+    lines = [
+        line if len(line) <= 56 else textwrap.fill(line, 56, max_lines=1, placeholder=" ...")
+        for line in lines
+    ]
+    earlier = ax.get_title().split("\n")
+    if earlier != [""]:  # in an overlay, keep what the plots have in common
+        lines = [line for line in lines if line in earlier] or [" "]
+    ax.set_title("\n".join(lines), fontsize="medium", parse_math=False)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
+
+
+def legend(ax: Axes, **options: Any) -> None:
+    """With each label once."""
+    handles, labels = ax.get_legend_handles_labels()
+    unique = dict(zip(labels, handles, strict=True))
+    for text in ax.legend(
+        unique.values(), unique.keys(), fontsize="small", framealpha=0.95, **options
+    ).get_texts():
+        text.set_parse_math(False)
+
+
+def mark_untimed(ax: Axes, places: Array, colour: str, text: str) -> None:
+    """Crosses along the top edge, so that a failed run is never simply missing."""
+    if len(places):
+        top = ax.get_xaxis_transform()
+        ax.plot(
+            places,
+            np.ones(len(places)),
+            "x",
+            color=colour,
+            transform=top,
+            clip_on=False,
+            label=text,
+        )

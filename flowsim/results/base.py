@@ -1,0 +1,81 @@
+"""What every result offers."""
+
+import math
+from abc import ABC, abstractmethod
+from enum import StrEnum
+from typing import Any, ClassVar
+
+import numpy as np
+
+from flowsim.results import container
+from flowsim.results.container import Tree
+from flowsim.results.files import FileName
+from flowsim.results.setup import Setup
+from flowsim.results.summary import Summary, as_html, as_text
+
+
+class Label(StrEnum):
+    """An enumeration that compares and prints as its string."""
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def json_ready(value: Any) -> Any:
+    """``value`` in the types of strict JSON, which has no NaN (null here) or infinity ("inf")."""
+    if isinstance(value, np.ndarray):
+        return json_ready(value.tolist())
+    if isinstance(value, dict):
+        return {key: json_ready(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_ready(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else str(value)
+    return value
+
+
+class Result(ABC):
+    """``print`` gives a summary, as Jupyter does."""
+
+    kind: ClassVar[str]
+    setup: Setup
+
+    @property
+    @abstractmethod
+    def inputs(self) -> Tree:
+        """What was asked, in the terms of a scenario."""
+
+    @property
+    @abstractmethod
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C, or a kill, left part of the work undone."""
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    @abstractmethod
+    def to_tree(self) -> Tree:
+        """All of it, for the result file."""
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]:
+        """Its numbers as strict JSON data."""
+
+    def save(self, file: FileName, *, overwrite: bool = False) -> None:
+        """Write a file that `load` reads. An existing file raises `FileExistsError`."""
+        container.write(file, self.kind, self.to_tree(), overwrite)
+
+    def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
+        """Draw "paths", "arrivals", "envelope", "distance" or "map", and return the axes."""
+        from flowsim.plots.catalogue import draw
+
+        return draw(self, kind, ax, **options)
+
+    def __str__(self) -> str:
+        return as_text(self.summary())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary())
+
+    def _brief(self, *names: str) -> str:
+        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in names)})"

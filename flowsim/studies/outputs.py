@@ -1,0 +1,70 @@
+"""A study's files: checked before the work, and written after it."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from flowsim.arguments import InputError
+from flowsim.results.base import Result
+from flowsim.results.container import same_tree
+from flowsim.results.files import check_target
+from flowsim.results.reading import load
+from flowsim.results.table import Sweep
+from flowsim.studies.schema import Study
+
+
+class Files(NamedTuple):
+    """Where a study's output goes. Each is optional."""
+
+    result: Path | None = None
+    table: Path | None = None
+    figure: Path | None = None
+
+    def check(self, overwrite: bool) -> None:
+        """The result file may exist: `Task` decides whether it can be kept."""
+        if self.figure is not None and self.figure.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise InputError(
+                f"a figure must be a .png, .svg or .pdf file, not {str(self.figure)!r}"
+            )
+        named = [path.resolve() for path in self if path is not None]
+        if len(set(named)) < len(named):
+            raise InputError("the result, the table and the figure need different files")
+        for path in filter(None, self):
+            check_target(path, overwrite or path == self.result)
+
+
+class Task:
+    """A study whose arguments are good, and whose result file is free or holds the same study."""
+
+    def __init__(self, study: Study, file: Path | None, overwrite: bool) -> None:
+        self._job, self._file, self._overwrite = study.job(), file, overwrite
+        self._is_stored = file is not None and file.is_file() and not overwrite
+        inputs = self._job.inputs()
+        if file is not None and self._is_stored and not same_tree(load(file).inputs, inputs):
+            raise FileExistsError(
+                f"{file} holds the results of other inputs; write elsewhere, or ask to overwrite it"
+            )
+
+    def perform(self, workers: Any, progress: bool) -> Result:
+        """A stored sweep resumes. Any other stored result stays as it is."""
+        result = self._job.perform(
+            workers=workers, progress=progress, checkpoint=self._file, overwrite=self._overwrite
+        )
+        is_complete = not (isinstance(result, Sweep) or result.interrupted)
+        if self._file is not None and is_complete and not self._is_stored:
+            result.save(self._file, overwrite=self._overwrite)
+        return result
+
+
+def export(
+    files: Files, panels: Sequence[tuple[Result, str | None]], title: str | None, overwrite: bool
+) -> None:
+    """Write the first result's table, and the figure."""
+    if files.table is not None:
+        if not isinstance(sweep := panels[0][0], Sweep):
+            raise InputError("only a sweep has a CSV table")
+        sweep.to_csv(files.table, overwrite=overwrite)
+    if files.figure is not None and panels:
+        from flowsim.plots.figures import figure_of, save_figure
+
+        save_figure(figure_of(panels, title), files.figure, overwrite)

@@ -1,0 +1,60 @@
+"""A sweep's result file, rewritten as rows finish, so that a killed sweep can go on."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+
+from flowsim.results.container import same_tree
+from flowsim.results.files import FileName
+from flowsim.results.reading import load
+from flowsim.results.run import Status
+from flowsim.results.table import Sweep
+from flowsim.sweeps.chunks import ChunkRunner, agree, chunk_of
+
+_LEAST_INTERVAL = 2.0  # seconds
+_SHARE_OF_TIME = 0.02
+
+
+def _restore(file: FileName, sweep: Sweep, runner: ChunkRunner) -> None:
+    earlier, advice = load(file), "choose another name, or ask to overwrite it"
+    if not same_tree(earlier.inputs, sweep.inputs):
+        raise FileExistsError(f"{file} holds the results of other inputs; {advice}")
+    # The file cannot show whether a user's function has changed since, but its rows can.
+    done = np.flatnonzero(~earlier.has_status(Status.INTERRUPTED))
+    for index in np.unique(done[[0, len(done) // 2, -1]]) if done.size else ():
+        again = runner(chunk_of(sweep, np.array([index])))
+        if again.interrupted:
+            raise KeyboardInterrupt
+        if not agree(earlier.rows[[index]], again.rows, sweep.setup.options["rtol"]):
+            raise FileExistsError(
+                f"row {index} of {file} now gives another result, so the flow or the problem "
+                f"has changed; {advice}"
+            )
+    sweep.rows[:] = earlier.rows
+    sweep.errors.update(earlier.errors)
+
+
+class Checkpoint:
+    def __init__(self, file: FileName, overwrite: bool, sweep: Sweep, runner: ChunkRunner) -> None:
+        """Fills in the sweep's rows from the file, if that exists."""
+        self._file, self._sweep = file, sweep
+        self._due, self._is_current = time.monotonic() + _LEAST_INTERVAL, True
+        if Path(file).is_file() and not overwrite:
+            _restore(file, sweep, runner)
+        else:
+            sweep.save(file, overwrite=overwrite)
+
+    def record(self, finished: int) -> None:
+        """Note how many more rows are done, and save if it is time to."""
+        self._is_current = self._is_current and not finished
+        if time.monotonic() >= self._due:
+            self.save()
+
+    def save(self) -> None:
+        if self._is_current:
+            return
+        began = time.monotonic()
+        self._sweep.save(self._file, overwrite=True)
+        self._is_current = True
+        self._due = began + max(_LEAST_INTERVAL, (time.monotonic() - began) / _SHARE_OF_TIME)
