@@ -8,6 +8,7 @@ libraries more than once. Every row is then compared with `simulate` from the sa
 """
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
@@ -33,11 +34,11 @@ COLUMNS = [
 
 
 def measure(starts, workers, file):
-    """Seconds, and peak bytes."""
+    """Seconds, processor seconds, and peak bytes."""
     command = [sys.executable, "-m", "flowsim", "sweep", "--f", FORMULA, "--save", file]
     command += ["--distances", f"1e-3:1e9:{starts // DIRECTIONS}:log"]
     command += ["--directions", str(DIRECTIONS), "--workers", str(workers)]
-    began, peak = time.perf_counter(), 0
+    began, used, peak = time.perf_counter(), os.times().children_user, 0
     process = psutil.Popen(command, stdout=subprocess.DEVNULL)
     while process.poll() is None:
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -46,7 +47,7 @@ def measure(starts, workers, file):
         time.sleep(0.1)
     if process.returncode:
         raise SystemExit(f"the sweep ended with exit code {process.returncode}")
-    return time.perf_counter() - began, peak
+    return time.perf_counter() - began, os.times().children_user - used, peak
 
 
 def rows_unlike_a_run_alone(file, half):
@@ -64,8 +65,9 @@ def main(starts=10**6):
     with tempfile.TemporaryDirectory() as folder:
         files, seconds = {k: Path(folder, f"{k}.npz") for k in (1, 2)}, {}
         for workers, file in files.items():
-            seconds[workers], peak = measure(int(starts), workers, file)
-            print(f"{workers} worker(s): {seconds[workers]:.1f} s, {peak / 1e6:.0f} MB", flush=True)
+            seconds[workers], used, peak = measure(int(starts), workers, file)
+            cost = f"{seconds[workers]:.1f} s, {used:.1f} s of processor time, {peak / 1e6:.0f} MB"
+            print(f"{workers} worker(s): {cost}", flush=True)
         print(f"Two cores are {seconds[1] / seconds[2]:.2f} times faster than one.")
         one, two = (fs.load(file) for file in files.values())
         print(
