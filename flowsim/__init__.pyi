@@ -1,3 +1,4 @@
+from . import optim as optim
 from .arguments import InputError as InputError
 from .bounds import Lemma1 as Lemma1
 from .bounds import PowerDecay as PowerDecay
@@ -9,9 +10,14 @@ from .flows.law import Law as Law
 from .flows.registry import flow as flow
 from .flows.registry import flow_names as flow_names
 from .flows.registry import register_flow as register_flow
+from .networks.datasets import dataset as dataset
+from .networks.models import model as model
+from .networks.training import train as train
 from .plots.arrivals import plot_arrivals as plot_arrivals
 from .plots.distance import plot_distance as plot_distance
 from .plots.envelope import plot_envelope as plot_envelope
+from .plots.losses import plot_loss as plot_loss
+from .plots.losses import plot_metrics as plot_metrics
 from .plots.maps import plot_map as plot_map
 from .plots.paths import plot_paths as plot_paths
 from .problems.base import Problem as Problem
@@ -28,6 +34,7 @@ from .results.run import Endpoint as Endpoint
 from .results.run import Run as Run
 from .results.run import Status as Status
 from .results.table import Sweep as Sweep
+from .results.training import Training as Training
 from .simulation.arrivals import arrival_times as arrival_times
 from .simulation.single import simulate as simulate
 from .studies.job import rerun as rerun

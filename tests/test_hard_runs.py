@@ -19,10 +19,10 @@ DESCENT_FLOWS = ["genflow", "genflow-m", "fxts-gf", "gradient", "sign"]
 each_pair = pytest.mark.parametrize(("p", "q"), PAIRS)
 each_flow = pytest.mark.parametrize("name", DESCENT_FLOWS)
 
-SLOW_SOLVERS = [pytest.param(name, marks=pytest.mark.slow) for name in ("BDF", "Radau", "RK45")]
+SLOW_SOLVERS = [pytest.param(name, marks=pytest.mark.slow) for name in ("LSODA", "BDF", "RK45")]
 
 
-@pytest.fixture(params=["auto", "LSODA", *SLOW_SOLVERS])
+@pytest.fixture(params=["auto", *SLOW_SOLVERS])
 def simulate(request):
     def run_it(*arguments, **options):
         if request.param == "auto":

@@ -33,6 +33,12 @@ def test_tight_tolerance(case):
     assert_times(fs.simulate(*reference.arguments(case), rtol=1e-9), case, 1e-6)
 
 
+@pytest.mark.parametrize("solver", ["BDF", "Radau", "DOP853", "RK45", "RK23"])
+def test_each_method_of_scipy(solver):
+    case = next(case for case in reference.CASES if case["flow"] == "minimax")
+    assert_times(fs.simulate(*reference.arguments(case), solver=solver, rtol=1e-5), case, 1e-4)
+
+
 @pytest.mark.parametrize("case", reference.CASES[::7], ids=lambda case: case["id"])
 def test_scipy_agrees(case):
     assert_times(fs.simulate(*reference.arguments(case), solver="LSODA"), case, 1e-5)

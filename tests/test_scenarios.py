@@ -137,6 +137,14 @@ def test_the_exit_code_is_that_of_the_worst_study():
     assert flowsim("run study.toml").exit_code == 3
 
 
+@pytest.mark.slow
+def test_the_bundled_training_scenario():
+    results = fs.run_scenario(ROOT / "scenarios" / "digits.toml")
+    for result in results.values():
+        assert result.status == "horizon"
+        assert result.metrics["test accuracy"][-1] > 0.8
+
+
 def test_a_title_stays_text():
     assert flowsim("run study.toml --plot figure.svg").exit_code == 0
     assert "Cost in $ and $_ &lt;b&gt;[bold]θ" in Path("figure.svg").read_text("utf-8")

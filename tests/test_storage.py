@@ -116,6 +116,16 @@ def test_the_samples_of_each_version(folder):
         assert same_tree(fs.rerun(result).inputs, result.inputs)
 
 
+@pytest.mark.parametrize("folder", sorted(SAMPLES.iterdir()), ids=lambda folder: folder.name)
+def test_the_training_sample_of_each_version(folder):
+    training = fs.load(folder / "training.npz")
+    assert (training.status, training.samples, training.mu) == ("horizon", 20, 0.1)
+    assert training.weights["1.weight"].shape == (10, 64)
+    assert training.plot().has_data()
+    assert fs.verify(training).verdict == "holds"
+    assert len(fs.rerun(training).loss) == len(training.loss) == 3
+
+
 def test_numpy_alone_reads_the_file():
     with np.load(SAMPLES / "v1" / "sweep.npz", allow_pickle=False) as archive:
         manifest = json.loads(archive["manifest.json"])

@@ -187,6 +187,7 @@ def test_results_do_not_depend_on_the_number_of_workers(serial):
     assert_same(fs.sweep(GENFLOW, fs.expression(FORMULA), starts(600), workers=3), serial)
 
 
+@pytest.mark.slow
 def test_a_local_worker_is_killed(tmp_path):
     runs = fs.sweep(GENFLOW, recording(tmp_path, 3000), starts(40), workers=2)
     assert (tmp_path / "killed").exists()
@@ -216,6 +217,7 @@ def test_a_dask_cluster_on_which_a_worker_is_killed(tmp_path, serial):
     assert_same(runs, fs.sweep(GENFLOW, recording(tmp_path), starts(60), workers=1))
 
 
+@pytest.mark.slow
 def test_a_function_that_cannot_reach_a_worker(caplog):
     lock = threading.Lock()
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +13,17 @@ from typing import Annotated, Any
 import typer
 
 import flowsim as fs
-from flowsim.cli.flags import Table, assignments, given, numbers, option, values, with_study_flags
+from flowsim.cli.flags import (
+    Table,
+    assignments,
+    function_table,
+    given,
+    numbers,
+    option,
+    training_table,
+    values,
+    with_flags,
+)
 
 app = typer.Typer(
     help="Simulate optimisation flows, and check their settling times against their bounds.",
@@ -34,7 +45,7 @@ Panels = Annotated[
     list[str] | None,
     option(
         "--panel",
-        "What to draw in it: paths, arrivals, envelope, distance or map. May be repeated.",
+        "A kind of plot to draw in it, such as paths or loss. May be repeated.",
         "KIND",
     ),
 ]
@@ -76,7 +87,9 @@ def _exit_code(result: Any) -> int:
         return _INTERRUPTED
     if isinstance(result, fs.Report):
         return _VERDICT_CODES[result.verdict]
-    if isinstance(result, fs.Sweep):
+    if isinstance(result, fs.Training):
+        succeeded = result.is_complete
+    elif isinstance(result, fs.Sweep):
         succeeded = bool((result.has_status("settled") | result.has_status("horizon")).all())
     else:
         runs = result.runs if isinstance(result, fs.RunGroup) else [result]
@@ -125,14 +138,18 @@ def _conduct(
     **shown: Any,
 ) -> None:
     from flowsim.studies.outputs import Files, Task
-    from flowsim.studies.schema import Study, validated
+    from flowsim.studies.schema import validated_study
 
-    study, files = validated(Study, table), Files(*paths)
+    study, files = validated_study(table), Files(*paths)
     if study.plots and files.figure is None:
         raise fs.InputError("--panel goes with --plot FILE")
-    task = Task(study, files.result, overwrite)
+    # torchrun sets these. Each process trains, and the first one speaks.
+    is_shared = study.action == "train" and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    task = Task(study.job(Path(), is_shared), files.result, overwrite)
     files.check(overwrite)
     result: Any = task.perform(workers, sys.stderr.isatty())
+    if is_shared and os.environ["RANK"] != "0":
+        return
     # Half a table or figure would stand in the way of the same command, when it resumes.
     files = Files() if result.interrupted else files
     _present(
@@ -142,7 +159,7 @@ def _conduct(
 
 
 @_command("simulate")
-@with_study_flags
+@with_flags(function_table)
 def simulate(
     table: Table,
     as_json: Json = False,
@@ -161,7 +178,7 @@ def simulate(
 
 
 @_command("verify")
-@with_study_flags
+@with_flags(function_table)
 def verify(
     table: Table,
     claim: Annotated[
@@ -186,7 +203,7 @@ def verify(
 
 
 @_command("sweep")
-@with_study_flags
+@with_flags(function_table)
 def sweep(
     table: Table,
     grid: Annotated[
@@ -216,6 +233,27 @@ def sweep(
     table |= given(action="sweep", grid=assignments("--grid", grid, values), plots=panels)
     with _workers(workers, scheduler) as pool:
         _conduct(table, (save, csv, plot), overwrite, as_json, pool)
+
+
+@_command("train")
+@with_flags(training_table)
+def train(
+    table: Table,
+    as_json: Json = False,
+    save: Save = None,
+    plot: Plot = None,
+    panels: Panels = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Train a network along a flow.
+
+    With --save, the same command resumes a run that was stopped. Under torchrun, the processes
+    share the data.
+
+    Exit codes: 0 finished, 2 bad input, 6 failed or not accurate, 130 interrupted.
+    """
+    table |= given(action="train", plots=panels or (plot and ["loss", "cost"]))
+    _conduct(table, (save, None, plot), overwrite, as_json)
 
 
 @_command("run")
@@ -258,6 +296,9 @@ def run(
 def show(
     file: Annotated[Path, typer.Argument(help="A stored result.", metavar="FILE")],
     rerun: Annotated[bool, option("--rerun", "Compute it again from its inputs.")] = False,
+    check: Annotated[
+        bool, option("--verify", "Hold a training run against its guarantee.")
+    ] = False,
     as_json: Json = False,
     csv: Csv = None,
     plot: Plot = None,
@@ -272,7 +313,12 @@ def show(
     check_plots(panels or [], result.inputs["action"], bool(result.inputs.get("grid")))
     files._replace(result=file).check(overwrite)
     result = fs.rerun(result) if rerun else result
+    if check:
+        if not isinstance(result, fs.Training) or any(files):
+            raise fs.InputError("--verify goes with a training run, and writes no files")
+        result = fs.verify(result)
     _present(result, files, panels, overwrite, result.to_dict() if as_json else None)
+    raise typer.Exit(_VERDICT_CODES[result.verdict] if check else 0)
 
 
 class Listing(StrEnum):

@@ -10,6 +10,7 @@ import typer
 import flowsim as fs
 
 Table = dict[str, Any]
+Command = Callable[..., None]
 
 
 def option(flag: str, help: str, metavar: str | None = None) -> Any:
@@ -69,7 +70,7 @@ def given(**options: Any) -> Table:
     return {name: value for name, value in options.items() if value is not None}
 
 
-def study_table(
+def common_table(
     flow: Annotated[
         str, typer.Option("--flow", help="See 'flowsim list'.", metavar="NAME")
     ] = "genflow",
@@ -78,6 +79,23 @@ def study_table(
     c1: Annotated[float | None, option("--c1", "The gain on the term in p; 1 by default.")] = None,
     c2: Annotated[float | None, option("--c2", "The gain on the term in q; 1 by default.")] = None,
     c: Annotated[float | None, option("--c", "The gain of 'gradient' or 'sign'.")] = None,
+    gtol: Annotated[float | None, option("--gtol", "Stop when the drive falls to this.")] = None,
+    rtol: Annotated[
+        float | None, option("--rtol", "The relative accuracy of the times, or of the loss.")
+    ] = None,
+    solver: Annotated[
+        str | None, option("--solver", "'auto', or a method of SciPy or torchdiffeq.", "NAME")
+    ] = None,
+    max_evaluations: Annotated[
+        float | None,
+        option("--max-evaluations", "The work budget of a run, in gradients.", "COUNT"),
+    ] = None,
+) -> Table:
+    chosen = given(name=flow, p=p, q=q, c1=c1, c2=c2, c=c)
+    return given(flow=chosen, gtol=gtol, rtol=rtol, solver=solver, max_evaluations=max_evaluations)
+
+
+def function_table(
     formula: Annotated[
         str | None, option("--f", "The objective, such as 'x^2 + x*y + y^2'.", "FORMULA")
     ] = None,
@@ -123,15 +141,6 @@ def study_table(
         str | None, option("--v0", "The initial momentum; 0 by default.", "V,W,..")
     ] = None,
     t_end: Annotated[float | None, option("--t-end", "Stop at this time.")] = None,
-    gtol: Annotated[
-        float | None, option("--gtol", "The tolerance on the gradient; 1e-7 by default.")
-    ] = None,
-    rtol: Annotated[float | None, option("--rtol", "The relative accuracy of the times.")] = None,
-    solver: Annotated[str | None, option("--solver", "'auto', or a SciPy method.", "NAME")] = None,
-    max_evaluations: Annotated[
-        float | None,
-        option("--max-evaluations", "The work budget of a run, in gradients.", "COUNT"),
-    ] = None,
 ) -> Table:
     if (formula is None) == (problem is None):
         raise fs.InputError("give either --f FORMULA or --problem NAME")
@@ -153,29 +162,99 @@ def study_table(
     if points and starts:
         raise fs.InputError("--directions, --seed and --centre go with --distances, not with --x0")
     return given(
-        flow=given(name=flow, p=p, q=q, c1=c1, c2=c2, c=c),
         problem=objective | given(variables=_names(variables), maximize=_names(maximize), mu=mu),
         x0=points[0] if len(points) == 1 else points or None,
         starts=starts or None,
         v0=v0 and numbers("--v0", v0),
         t_end=t_end,
-        gtol=gtol,
-        rtol=rtol,
-        solver=solver,
-        max_evaluations=max_evaluations,
     )
 
 
-def with_study_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags of `study_table`, and their table as its first argument."""
-    shared = inspect.signature(study_table).parameters
-    parameters = [*shared.values(), *list(inspect.signature(command).parameters.values())[1:]]
+def training_table(
+    times: Annotated[
+        str | None, option("--times", "When to report the loss, as in 0:10:21.", "VALUES")
+    ] = None,
+    model: Annotated[
+        str, typer.Option("--model", help="mlp, mnist-cnn, cifar-cnn, vit or cgan.", metavar="NAME")
+    ] = "mlp",
+    hidden: Annotated[
+        str | None, option("--hidden", "mlp's widths; 32 by default, '' for none.", "W,W,..")
+    ] = None,
+    activation: Annotated[
+        str | None, option("--activation", "mlp's: tanh, relu or gelu.", "NAME")
+    ] = None,
+    param: Annotated[
+        list[str] | None, option("--param", "Another parameter of the model.", "NAME=NUMBER")
+    ] = None,
+    data: Annotated[
+        str, typer.Option("--data", help="digits, mnist or cifar-10.", metavar="NAME")
+    ] = "digits",
+    folder: Annotated[
+        str | None,
+        option("--folder", "Where the data are; by default they are downloaded.", "FOLDER"),
+    ] = None,
+    samples: Annotated[int | None, option("--samples", "Train on the first so many.")] = None,
+    seed: Annotated[int | None, option("--seed", "For the weights and the batches.")] = None,
+    weight_decay: Annotated[float | None, option("--weight-decay", "0 by default.")] = None,
+    target_loss: Annotated[float | None, option("--target-loss", "Stop at this loss.")] = None,
+    step_size: Annotated[float | None, option("--step-size", "For a fixed-step solver.")] = None,
+    once: Annotated[
+        bool, option("--no-confirm", "Solve once, with no estimate of the error.")
+    ] = False,
+    batch_size: Annotated[
+        int | None, option("--batch-size", "Follow one mini-batch at a time.")
+    ] = None,
+    batch_time: Annotated[float | None, option("--batch-time", "The flow time on each.")] = None,
+    chunk_size: Annotated[
+        int | None, option("--chunk-size", "Samples at once, to bound memory.")
+    ] = None,
+    device: Annotated[str | None, option("--device", "cpu by default, or cuda.", "NAME")] = None,
+    dtype: Annotated[
+        str | None, option("--dtype", "float32 by default, or float64.", "NAME")
+    ] = None,
+    tf32: Annotated[bool, option("--tf32", "Allow TensorFloat-32 on a GPU.")] = False,
+) -> Table:
+    if times is None:
+        raise fs.InputError("give the times at which to report the loss, as in --times 0:10:21")
+    widths = hidden and numbers("--hidden", hidden)
+    network = given(
+        name=model, seed=seed, activation=activation, hidden=[] if hidden == "" else widths
+    )
+    return given(
+        times=values("--times", times),
+        model=assignments("--param", param, _one_number) | network,
+        data=given(name=data, folder=folder, samples=samples),
+        seed=seed,
+        weight_decay=weight_decay,
+        target_loss=target_loss,
+        step_size=step_size,
+        confirm=not once,
+        batch_size=batch_size,
+        batch_time=batch_time,
+        chunk_size=chunk_size,
+        device=device,
+        dtype=dtype,
+        tf32=tf32,
+    )
 
-    @functools.wraps(command)
-    def wrapper(**flags: Any) -> None:
-        table = study_table(**{name: flags.pop(name) for name in shared})
-        command(table, **flags)
 
-    wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return wrapper
+def with_flags(own_table: Callable[..., Table]) -> Callable[[Command], Command]:
+    """Give a command the common flags and these, and their table as its first argument."""
+    groups = {read: inspect.signature(read).parameters for read in (common_table, own_table)}
+
+    def decorate(command: Command) -> Command:
+        parameters = [parameter for group in groups.values() for parameter in group.values()]
+        parameters += list(inspect.signature(command).parameters.values())[1:]
+
+        @functools.wraps(command)
+        def wrapper(**flags: Any) -> None:
+            common, own = (
+                read(**{name: flags.pop(name) for name in group}) for read, group in groups.items()
+            )
+            command(common | own, **flags)
+
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return wrapper
+
+    return decorate

@@ -34,8 +34,24 @@ def json_ready(value: Any) -> Any:
     return value
 
 
-class Result(ABC):
+class Readable(ABC):
     """``print`` gives a summary, as Jupyter does."""
+
+    @abstractmethod
+    def summary(self) -> Summary: ...
+
+    def __str__(self) -> str:
+        return as_text(self.summary())
+
+    def _repr_html_(self) -> str:
+        return as_html(self.summary())
+
+    def _brief(self, *names: str) -> str:
+        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in names)})"
+
+
+class Result(Readable):
+    """It can be saved, drawn and computed again."""
 
     kind: ClassVar[str]
     setup: Setup
@@ -51,9 +67,6 @@ class Result(ABC):
         """Whether Ctrl-C, or a kill, left part of the work undone."""
 
     @abstractmethod
-    def summary(self) -> Summary: ...
-
-    @abstractmethod
     def to_tree(self) -> Tree:
         """All of it, for the result file."""
 
@@ -66,16 +79,7 @@ class Result(ABC):
         container.write(file, self.kind, self.to_tree(), overwrite)
 
     def plot(self, kind: str | None = None, *, ax: Any = None, **options: Any) -> Any:
-        """Draw "paths", "arrivals", "envelope", "distance" or "map", and return the axes."""
+        """Draw the usual plot or another ``kind``, such as "paths", and return the axes."""
         from flowsim.plots.catalogue import draw
 
         return draw(self, kind, ax, **options)
-
-    def __str__(self) -> str:
-        return as_text(self.summary())
-
-    def _repr_html_(self) -> str:
-        return as_html(self.summary())
-
-    def _brief(self, *names: str) -> str:
-        return f"{type(self).__name__}({', '.join(f'{n}={getattr(self, n)!r}' for n in names)})"

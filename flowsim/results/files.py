@@ -2,7 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
@@ -36,3 +37,15 @@ def atomic_writer(file: FileName, overwrite: bool) -> Iterator[BinaryIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+class Pacer:
+    """Saves a checkpoint every 2 s, or more rarely if that would take over 2% of the time."""
+
+    def __init__(self, save: Callable[[], None]) -> None:
+        self._save, self._due = save, time.monotonic() + 2
+
+    def save_if_due(self) -> None:
+        if (began := time.monotonic()) >= self._due:
+            self._save()
+            self._due = began + max(2, 50 * (time.monotonic() - began))

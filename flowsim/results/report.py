@@ -1,6 +1,7 @@
 """The result of checking a guarantee."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -54,6 +55,39 @@ def worst(findings: Iterable[Finding]) -> Finding:
     return min(findings, key=lambda finding: (list(Verdict).index(finding.verdict), finding.margin))
 
 
+class Judged(ABC):
+    """What follows from a report's findings."""
+
+    scope: Scope
+
+    @property
+    @abstractmethod
+    def findings(self) -> dict[str, Finding]: ...
+
+    @property
+    def checks(self) -> dict[str, Verdict]:
+        return {name: finding.verdict for name, finding in self.findings.items()}
+
+    @property
+    def verdict(self) -> Verdict:
+        return worst(self.findings.values()).verdict
+
+    @property
+    def message(self) -> str:
+        """The reasons for the verdict."""
+        reasons = (f.message for f in self.findings.values() if f.verdict == self.verdict)
+        return " ".join(dict.fromkeys(reasons))
+
+    def _conclusion(self) -> Summary:
+        checks: dict[str, dict[str, str]] = {}  # a reason that several checks share is given once
+        for name, found in self.findings.items():
+            checks.setdefault(
+                found.message, {"check": name, "verdict": found.verdict, "why": found.message}
+            )
+        verdict = f"Verdict: {self.verdict} (for {self.scope})"
+        return [list(checks.values()), verdict]
+
+
 @dataclass(frozen=True, eq=False)
 class Case:
     """One start: its run, its Lyapunov function ``v`` at times ``t``, and what they showed."""
@@ -82,7 +116,7 @@ class Case:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Result):
+class Report(Judged, Result):
     """What `verify` found.
 
     Times and bounds are numbers, or None if unknown, for one start. For many starts they are
@@ -113,20 +147,6 @@ class Report(Result):
         """For the assumptions, the inequality and the time: the worst finding over the starts."""
         names = self.cases[0].findings
         return {name: worst(case.findings[name] for case in self.cases) for name in names}
-
-    @property
-    def checks(self) -> dict[str, Verdict]:
-        return {name: finding.verdict for name, finding in self.findings.items()}
-
-    @property
-    def verdict(self) -> Verdict:
-        return worst(self.findings.values()).verdict
-
-    @property
-    def message(self) -> str:
-        """The reasons for the verdict."""
-        reasons = (f.message for f in self.findings.values() if f.verdict == self.verdict)
-        return " ".join(dict.fromkeys(reasons))
 
     @property
     def runs(self) -> list[Run]:
@@ -229,13 +249,7 @@ class Report(Result):
             }
             for case in cases[:MAX_ROWS]
         ]
-        checks: dict[str, dict[str, str]] = {}  # a reason that several checks share is given once
-        for name, found in self.findings.items():
-            checks.setdefault(
-                found.message, {"check": name, "verdict": found.verdict, "why": found.message}
-            )
-        verdict = f"Verdict: {self.verdict} (for {self.scope})"
-        return [*heading, rows, *remarks(self.runs), list(checks.values()), verdict]
+        return [*heading, rows, *remarks(self.runs), *self._conclusion()]
 
     def __repr__(self) -> str:
         return self._brief("verdict", "scope", "settling_time", "sharp_bound", "lemma1_bound")

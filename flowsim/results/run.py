@@ -27,6 +27,8 @@ class Status(Label):
     STALLED = "stalled"
     UNCONFIRMED = "unconfirmed"
     INTERRUPTED = "interrupted"
+    TARGET = "target"  # in training, as is the next
+    STOPPED = "stopped"
     ERROR = "error"  # in a sweep, where a run alone would raise an exception
 
 

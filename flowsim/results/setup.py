@@ -66,7 +66,7 @@ class Setup:
             return self.objective
         return _sampled(self.objective, points) if len(self.variables) == 2 else None
 
-    def inputs(self, action: str, x0: Array, **more: Any) -> Tree:
+    def inputs(self, action: str, x0: Array | None, **more: Any) -> Tree:
         """Equal for two results if they answer the same question."""
         stored = self.to_tree()
         flow, problem = stored["flow_recipe"] or self.flow, stored["problem_recipe"] or self.problem

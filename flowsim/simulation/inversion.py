@@ -26,11 +26,13 @@ def invert(matrix: Array, selected: NDArray[np.bool_] | None, cutoff: float) -> 
     """Rank is decided after equilibration, so that a badly scaled matrix keeps all of it."""
     if selected is None and matrix.shape[0] == matrix.shape[1]:
         # Elimination is quicker than the SVD, and keeps exact zeros.
-        *_, rows, columns, _, inverse, condition, _, _, info = lapack.dgesvx(
-            matrix, np.eye(len(matrix))
-        )
-        if info == 0 and condition > 100 * cutoff:
-            return Inverse(inverse, rows, columns)
+        # LAPACK's all-in-one driver would wake its threads, which is slow on a busy machine.
+        rows, columns, *_, is_singular = lapack.dgeequ(matrix)
+        factors, pivots, has_zero_pivot = lapack.dgetrf(rows[:, None] * matrix * columns)
+        if not (is_singular or has_zero_pivot):
+            inverse = lapack.dgetri(factors, pivots)[0]
+            if 100 * cutoff * len(matrix) * lapack.dlange("1", inverse) < 1:
+                return Inverse(columns[:, None] * inverse * rows, rows, columns)
     chosen = np.ones(matrix.shape[1], bool) if selected is None else selected
     scaled = matrix * chosen
     rows = _reciprocal(np.abs(scaled).max(axis=1))

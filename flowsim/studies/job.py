@@ -14,6 +14,7 @@ from flowsim.results.base import Result
 from flowsim.results.container import Tree
 from flowsim.results.setup import Setup
 from flowsim.results.table import Sweep
+from flowsim.results.training import Training
 from flowsim.simulation.repeating import flow_of, problem_of
 from flowsim.simulation.settings import checked_setup
 from flowsim.simulation.single import run_each, run_from
@@ -58,6 +59,20 @@ class Job:
         return run(self.flow, self.problem, self._setup(), self.x0)
 
 
+def _train_again(setup: Setup, flow: Flow, options: Tree) -> Training:
+    if setup.problem_recipe is None:
+        raise InputError(
+            "the model was Python code, which a result does not hold; call train again"
+        )
+    from flowsim.networks.ready_made import TrainingJob
+
+    stored = {
+        key: value for key, value in setup.options.items() if key not in ("metrics", "maximize")
+    }
+    device = options.pop("device", "cpu")
+    return TrainingJob(flow, setup.problem_recipe, stored | options, device).perform()
+
+
 def rerun(
     result: Result,
     row: int | None = None,
@@ -77,6 +92,8 @@ def rerun(
     if not isinstance(result, Result):
         raise InputError(f"result must be a result, such as flowsim.load gives, not {result!r}")
     setup, inputs = result.setup, result.inputs
+    if isinstance(result, Training):
+        return _train_again(setup, flow or flow_of(setup), options)
     flow, problem = flow or flow_of(setup), problem or problem_of(setup)
     options = setup.options | options
     if row is None:

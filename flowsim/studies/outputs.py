@@ -10,7 +10,7 @@ from flowsim.results.container import same_tree
 from flowsim.results.files import check_target
 from flowsim.results.reading import load
 from flowsim.results.table import Sweep
-from flowsim.studies.schema import Study
+from flowsim.results.training import Training
 
 
 class Files(NamedTuple):
@@ -36,21 +36,22 @@ class Files(NamedTuple):
 class Task:
     """A study whose arguments are good, and whose result file is free or holds the same study."""
 
-    def __init__(self, study: Study, file: Path | None, overwrite: bool) -> None:
-        self._job, self._file, self._overwrite = study.job(), file, overwrite
+    def __init__(self, job: Any, file: Path | None, overwrite: bool) -> None:
+        self._job, self._file, self._overwrite = job, file, overwrite
         self._is_stored = file is not None and file.is_file() and not overwrite
-        inputs = self._job.inputs()
-        if file is not None and self._is_stored and not same_tree(load(file).inputs, inputs):
+        inputs = job.inputs()
+        stored = load(file).inputs if file is not None and self._is_stored else inputs
+        if not same_tree({key: stored.get(key) for key in inputs}, inputs):
             raise FileExistsError(
                 f"{file} holds the results of other inputs; write elsewhere, or ask to overwrite it"
             )
 
     def perform(self, workers: Any, progress: bool) -> Result:
-        """A stored sweep resumes. Any other stored result stays as it is."""
+        """A stored sweep or training resumes. Any other stored result stays as it is."""
         result = self._job.perform(
             workers=workers, progress=progress, checkpoint=self._file, overwrite=self._overwrite
         )
-        is_complete = not (isinstance(result, Sweep) or result.interrupted)
+        is_complete = not (isinstance(result, Sweep | Training) or result.interrupted)
         if self._file is not None and is_complete and not self._is_stored:
             result.save(self._file, overwrite=self._overwrite)
         return result

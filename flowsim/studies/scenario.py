@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from flowsim.arguments import InputError, unknown_name
-from flowsim.studies.schema import Study, Table, under, validated
+from flowsim.studies.schema import STUDY_KEYS, Study, Table, under, validated, validated_study
 
 
 class _Outline(Table):
@@ -22,12 +22,12 @@ class Scenario(NamedTuple):
 
 def _studies(outline: _Outline, shared: dict[str, Any], stem: str) -> dict[str, Study]:
     if not outline.study:
-        study = validated(Study, shared)
+        study = validated_study(shared)
         return {study.name or stem: study}
     studies: dict[str, Study] = {}
     for number, own in enumerate(outline.study, 1):
         with under(f"study {own.get('name', number)!r}"):
-            study = validated(Study, shared | own)
+            study = validated_study(shared | own)
             name = study.name or f"study-{number}"
             if name.casefold() in map(str.casefold, studies):  # as file names are, on some systems
                 raise InputError("name: another study has the same one")
@@ -45,7 +45,7 @@ def read_scenario(file: Path) -> Scenario:
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             raise InputError(f"this is not valid TOML: {error}") from None
         for key in data:
-            if key not in (known := [*_Outline.model_fields, *Study.model_fields]):
+            if key not in (known := [*_Outline.model_fields, *STUDY_KEYS]):
                 raise unknown_name("key", key, known)
         outline = validated(
             _Outline, {key: data.pop(key) for key in _Outline.model_fields if key in data}

@@ -23,7 +23,9 @@ class ScenarioRun:
         self._tasks = {}
         for name, study in self.scenario.studies.items():
             with under(f"{file}: study {name!r}" if len(self.scenario.studies) > 1 else str(file)):
-                self._tasks[name] = Task(study, self.folder / f"{name}.npz", overwrite)
+                self._tasks[name] = Task(
+                    study.job(file.parent), self.folder / f"{name}.npz", overwrite
+                )
         for name in self._tasks:
             Files(self.folder / f"{name}.npz").check(overwrite)
         Files(figure=figure).check(overwrite)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from pydantic import (
 
 from flowsim.arguments import Array, InputError, array, look_up, unknown_name
 from flowsim.bounds import Lemma1
+from flowsim.flows.declaration import Flow
 from flowsim.flows.registry import flow
 from flowsim.problems.base import Problem
 from flowsim.problems.recipes import build_problem
@@ -30,6 +32,7 @@ _PLOTS_OF: dict[str, tuple[str, ...]] = {
     "simulate": ("paths", "arrivals", "distance"),
     "verify": ("envelope", "paths", "arrivals", "distance"),
     "sweep": ("distance", "map"),
+    "train": ("loss", "cost", "metrics"),
 }
 _OPTIONS = {"v0", "t_end", "gtol", "rtol", "solver", "max_evaluations"}
 _NAME_ALONE = BeforeValidator(lambda value: {"name": value} if isinstance(value, str) else value)
@@ -98,8 +101,8 @@ class Starts(Table):
         return radial_starts(centre, _expanded(self.distances), self.directions, self.seed)
 
 
-class FlowTable(Table):
-    """The arguments of `flow`, which checks its own parameters."""
+class NamedTable(Table):
+    """The arguments of `flow` or `model`, which check their own parameters."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -126,9 +129,27 @@ class Claim(Table):
 
 
 class Study(Table):
+    """The keys that every action has."""
+
     name: str | None = Field(None, pattern=r"^\w[\w.-]{0,99}$")
     action: str = "verify"
-    flow: Annotated[FlowTable, _NAME_ALONE]
+    flow: Annotated[NamedTable, _NAME_ALONE]
+    gtol: float | None = None
+    rtol: float | None = None
+    solver: str | None = None
+    max_evaluations: float | None = None
+    plots: list[str] | None = None
+
+    def _flow(self) -> Flow:
+        with under("flow"):
+            return flow(**self.flow.model_dump())
+
+    def job(self, folder: Path, distributed: bool = False) -> Any:
+        """Paths count from ``folder``."""
+        raise NotImplementedError
+
+
+class FunctionStudy(Study):
     problem: Annotated[ProblemTable, _NAME_ALONE]
     x0: list[Any] | None = None
     starts: Starts | None = None
@@ -136,16 +157,9 @@ class Study(Table):
     claim: Claim | None = None
     v0: list[float] | None = None
     t_end: float | None = None
-    gtol: float | None = None
-    rtol: float | None = None
-    solver: str | None = None
-    max_evaluations: float | None = None
-    plots: list[str] | None = None
 
     @model_validator(mode="after")
-    def _fits_its_action(self) -> "Study":
-        with under("action"):
-            look_up("action", self.action, _PLOTS_OF)
+    def _fits_its_action(self) -> "FunctionStudy":
         if (self.x0 is None) == (self.starts is None):
             raise InputError("give either x0 or starts")
         for key, action in (("grid", "sweep"), ("claim", "verify")):
@@ -155,9 +169,8 @@ class Study(Table):
             check_plots(self.plots or [], self.action, bool(self.grid))
         return self
 
-    def job(self) -> Job:
-        with under("flow"):
-            chosen_flow = flow(**self.flow.model_dump())
+    def job(self, folder: Path, distributed: bool = False) -> Job:
+        chosen_flow = self._flow()
         with under("problem"):
             problem = build_problem(self.problem.model_dump(exclude_none=True))
         with under("starts"):
@@ -168,6 +181,56 @@ class Study(Table):
         grid = {name: _expanded(values) for name, values in self.grid.items()}
         options = self.model_dump(include=_OPTIONS, exclude_none=True)
         return Job(self.action, chosen_flow, problem, x0, options, grid, claim)
+
+
+class DataTable(Table):
+    name: str = "digits"
+    folder: str | None = None
+    samples: int | None = None
+
+
+class TrainingStudy(Study):
+    model: Annotated[NamedTable, _NAME_ALONE] = Field(
+        default_factory=lambda: NamedTable(name="mlp")
+    )
+    data: Annotated[DataTable, _NAME_ALONE] = Field(default_factory=DataTable)
+    dtype: str = "float32"
+    device: str = "cpu"
+    times: Values
+    weight_decay: float | None = None
+    step_size: float | None = None
+    confirm: bool | None = None
+    target_loss: float | None = None
+    batch_size: int | None = None
+    batch_time: float | None = None
+    seed: int | None = None
+    chunk_size: int | None = None
+    tf32: bool | None = None
+
+    def job(self, folder: Path, distributed: bool = False) -> Any:
+        from flowsim.networks.ready_made import TrainingJob  # torch is slow to load, and optional
+
+        with under("plots"):
+            check_plots(self.plots or [], self.action, False)
+        data = self.data.model_dump()
+        data["folder"] = data["folder"] and str(
+            (folder / Path(data["folder"]).expanduser()).resolve()
+        )
+        recipe = {"model": {"seed": 0} | self.model.model_dump(), "data": data, "dtype": self.dtype}
+        tables = {"name", "action", "flow", "plots", "device", "times", *recipe}
+        options = self.model_dump(exclude=tables, exclude_none=True) | {
+            "times": _expanded(self.times)
+        }
+        return TrainingJob(self._flow(), recipe, options, self.device, distributed)
+
+
+STUDY_KEYS = list(FunctionStudy.model_fields | TrainingStudy.model_fields)
+
+
+def validated_study(table: dict[str, Any]) -> Study:
+    with under("action"):
+        look_up("action", action := table.get("action", "verify"), _PLOTS_OF)
+    return validated(TrainingStudy if action == "train" else FunctionStudy, table)
 
 
 @contextmanager

@@ -1,19 +1,15 @@
 """A sweep's result file, rewritten as rows finish, so that a killed sweep can go on."""
 
-import time
 from pathlib import Path
 
 import numpy as np
 
 from flowsim.results.container import same_tree
-from flowsim.results.files import FileName
+from flowsim.results.files import FileName, Pacer
 from flowsim.results.reading import load
 from flowsim.results.run import Status
 from flowsim.results.table import Sweep
 from flowsim.sweeps.chunks import ChunkRunner, agree, chunk_of
-
-_LEAST_INTERVAL = 2.0  # seconds
-_SHARE_OF_TIME = 0.02
 
 
 def _restore(file: FileName, sweep: Sweep, runner: ChunkRunner) -> None:
@@ -39,7 +35,7 @@ class Checkpoint:
     def __init__(self, file: FileName, overwrite: bool, sweep: Sweep, runner: ChunkRunner) -> None:
         """Fills in the sweep's rows from the file, if that exists."""
         self._file, self._sweep = file, sweep
-        self._due, self._is_current = time.monotonic() + _LEAST_INTERVAL, True
+        self._pacer, self._is_current = Pacer(self.save), True
         if Path(file).is_file() and not overwrite:
             _restore(file, sweep, runner)
         else:
@@ -48,13 +44,9 @@ class Checkpoint:
     def record(self, finished: int) -> None:
         """Note how many more rows are done, and save if it is time to."""
         self._is_current = self._is_current and not finished
-        if time.monotonic() >= self._due:
-            self.save()
+        self._pacer.save_if_due()
 
     def save(self) -> None:
-        if self._is_current:
-            return
-        began = time.monotonic()
-        self._sweep.save(self._file, overwrite=True)
-        self._is_current = True
-        self._due = began + max(_LEAST_INTERVAL, (time.monotonic() - began) / _SHARE_OF_TIME)
+        if not self._is_current:
+            self._sweep.save(self._file, overwrite=True)
+            self._is_current = True

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,6 +15,8 @@ from flowsim.problems.base import Problem
 from flowsim.results.path import SAMPLES_PER_STEP
 from flowsim.results.report import Case, Finding, MuSource, Report, Scope, Verdict
 from flowsim.results.run import Run, Status
+from flowsim.results.training import Training
+from flowsim.results.training_report import TrainingReport
 from flowsim.simulation.assembly import assembled
 from flowsim.simulation.settings import checked_setup
 from flowsim.simulation.single import run_each, simulate
@@ -22,6 +24,7 @@ from flowsim.solvers.control import NOISE
 from flowsim.verification.assumptions import Premise, check_assumptions
 from flowsim.verification.checks import check_inequality, check_time, descent_ratios
 from flowsim.verification.lyapunov import Trace, lyapunov_tape, trace
+from flowsim.verification.networks import verify_training
 
 DEFAULT_RTOL = 1e-8
 
@@ -91,26 +94,53 @@ def _case(
     return Case(run, fine.t, fine.v, bounds, findings)
 
 
+@overload
+def verify(flow: Training, *, claim: Inequality | None = None) -> TrainingReport: ...
+
+
+@overload
 def verify(
-    flow: Flow,
-    problem: Problem,
-    x0: ArrayLike,
+    flow: Flow, problem: Problem, x0: ArrayLike, *, claim: Inequality | None = None, **options: Any
+) -> Report: ...
+
+
+def verify(
+    flow: Any,
+    problem: Any = None,
+    x0: ArrayLike | None = None,
     *,
     claim: Inequality | None = None,
-    rtol: float = DEFAULT_RTOL,
     **options: Any,
-) -> Report:
+) -> Report | TrainingReport:
     """Simulate, and check the flow's guarantee: its assumptions, its inequality and its time.
+
+    ``verify(training)`` checks the result of `train` instead.
 
     Args:
         x0: One start, or a 2-D array with a start in each row.
         claim: Your own constants for the flow's Lyapunov function, to check instead of those
             that follow from μ.
-        options: Passed to `simulate`, as ``rtol`` is.
+        options: Those of `simulate`, with a tighter ``rtol`` by default.
     """
     if claim is not None and not isinstance(claim, Inequality):
         raise InputError(f"claim must be a flowsim.Lemma1(a, b, gamma1, gamma2), not {claim!r}")
-    starts = array("x0", x0, 1, 2)
+    if not isinstance(flow, Training):
+        if x0 is None:
+            raise InputError("verify needs a flow, a problem and x0; or else a training result")
+        return _verify_starts(flow, problem, array("x0", x0, 1, 2), claim, **options)
+    if problem is not None or x0 is not None or options:
+        raise InputError("with a training result, verify takes only a claim")
+    return verify_training(flow, claim)
+
+
+def _verify_starts(
+    flow: Flow,
+    problem: Problem,
+    starts: Array,
+    claim: Inequality | None,
+    rtol: float = DEFAULT_RTOL,
+    **options: Any,
+) -> Report:
     setup = checked_setup(flow, problem, np.atleast_2d(starts)[0], rtol=rtol, **options)
     runs, rtol = run_each(flow, problem, setup, np.atleast_2d(starts)).runs, setup.options["rtol"]
     guarantee, inequality, n = flow.guarantee, claim, starts.shape[-1]

@@ -1,0 +1,71 @@
+"""A training run's result file, with the solver's state, so that a killed run can go on."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from flowsim.networks.course import Course
+from flowsim.networks.objective import Objective
+from flowsim.results.container import Tree, same_tree
+from flowsim.results.files import FileName, Pacer, check_target
+from flowsim.results.reading import load
+from flowsim.results.training import Training
+
+
+class Checkpoint:
+    """It is written between steps only, so a resumed run repeats the same arithmetic."""
+
+    def __init__(
+        self,
+        file: FileName,
+        course: Course,
+        objective: Objective,
+        result: Callable[[], Training],
+        writes: bool,
+    ) -> None:
+        """Of several processes, all make the same calls but one ``writes``."""
+        self._file, self._course, self._objective, self._result = file, course, objective, result
+        self._writes, self._is_ours, self._pacer = writes, False, Pacer(self.save)
+
+    def resume(self, inputs: Tree, overwrite: bool) -> None:
+        file, course = self._file, self._course
+        if overwrite or not Path(file).is_file():
+            return check_target(file, overwrite)
+        earlier, advice = load(file), "choose another name, or ask to overwrite it"
+        state: Tree | None = getattr(earlier, "resumption", None)
+        if state is None or not same_tree(earlier.inputs, inputs):
+            raise FileExistsError(f"{file} is no checkpoint of a run with these inputs; {advice}")
+        present = course.x0.numpy(force=True)
+        if not any(np.array_equal(present, state.get(name, ())) for name in ("x0", "x", "left_at")):
+            raise FileExistsError(
+                f"{file} began at other weights; seed the model as before, {advice}"
+            )
+        x0 = torch.from_numpy(state["x0"]).to(course.x0)
+        if not np.allclose(self._objective.fingerprint(x0), state["fingerprint"], 1e-5, 0):
+            raise FileExistsError(f"the model, loss or data have changed since {file}; {advice}")
+        course.x0, course.initial_loss, self._is_ours = x0, earlier.initial_loss, True
+        self._fingerprint = state["fingerprint"]
+        return course.restore(state)
+
+    def pause(self) -> None:
+        if self._is_ours:
+            self._pacer.save_if_due()
+        else:
+            self._fingerprint, self._is_ours = self._objective.fingerprint(self._course.x0), True
+            self.save()
+
+    def save(self) -> None:
+        if self._writes and self._is_ours:
+            self._course.take_stock()
+            state = self._course.snapshot() | {"fingerprint": self._fingerprint}
+            dataclasses.replace(self._result(), resumption=state).save(self._file, overwrite=True)
+
+    def note_break(self) -> None:
+        """After Ctrl-C or an exception, the same model object may be handed back to resume."""
+        if self._writes and self._is_ours:
+            stored = load(self._file)
+            stored.resumption["left_at"] = self._course.x.numpy(force=True)
+            stored.save(self._file, overwrite=True)

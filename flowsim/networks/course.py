@@ -1,0 +1,180 @@
+"""A training run as a series of solves, each finer than the last, until two agree on the loss.
+
+Nothing cheaper was reliable: local errors, carried along the path, missed the true error of the
+loss by up to a hundred times.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from flowsim.flows.declaration import Flow
+from flowsim.networks.modes import evaluating
+from flowsim.networks.objective import Halt, Objective
+from flowsim.networks.plan import Options, Schedule, new_stepper
+from flowsim.networks.solves import Record, Solve
+from flowsim.networks.stepping import loss_floor
+from flowsim.results.container import Tree
+from flowsim.results.run import Status
+from flowsim.results.training import COMPLETE
+
+_FIRST_SHARE = 0.4  # of the budget, so that a second solve gets about as far
+
+
+class Observers(NamedTuple):
+    metrics: Mapping[str, Callable[[nn.Module], Any]]
+    callback: Callable[[float, nn.Module], Any] | None
+
+
+def _is_yes(answer: Any) -> bool:
+    """True in Python, NumPy or torch. A callback may well return something else by accident."""
+    return (answer.tolist() if hasattr(answer, "tolist") else answer) is True
+
+
+class Course:
+    """
+    Attributes:
+        records: One for each solve so far.
+        x: The weights at the end of the solve that `best` gives.
+    """
+
+    def __init__(
+        self,
+        flow: Flow,
+        objective: Objective,
+        options: Options,
+        schedule: Schedule,
+        observers: Observers,
+        x0: Tensor,
+    ) -> None:
+        self._flow, self._objective, self._options = flow, objective, options
+        self._schedule, self._observers = schedule, observers
+        self.x0 = self.x = x0
+        self.initial_loss = objective.checked_start(x0)
+        self.records: list[Record] = []
+        self.solve: Solve | None = None
+        self._announced = 0  # the times at which the callback has been called
+
+    def _is_within(self, record: Record) -> bool:
+        return all(error <= self._options.rtol for error in record.error)
+
+    def _output(self, t: float, z: Tensor) -> None:
+        objective, (metrics, callback), record = self._objective, self._observers, self.records[-1]
+        x, k = z[: len(self.x0)], len(record.t)
+        if not math.isfinite(loss := objective.value(x)):
+            raise Halt(Status.NON_FINITE)
+        other = self.records[-2].loss_at(k, t) if len(self.records) > 1 else math.nan
+        scale = max(abs(loss), loss_floor(self.initial_loss, x.dtype))
+        error = self._schedule.caution * abs(loss - other) / scale if t else 0.0
+        is_trusted = error <= self._options.rtol and self._is_within(record)
+        is_last = len(self.records) == len(self._schedule.levels)
+        is_due = callback is not None and k >= self._announced and (is_trusted or is_last)
+        if metrics or is_due:
+            objective.install(x)
+        with evaluating(objective.model):
+            measured = {name: float(metric(objective.model)) for name, metric in metrics.items()}
+            wants_to_stop = (
+                callback is not None and is_due and _is_yes(callback(t, objective.model))
+            )
+        self._announced += is_due
+        for name, value in measured.items():
+            record.metrics.setdefault(name, []).append(value)
+        record.evaluations.append(objective.evaluations - sum(r.spent for r in self.records[:-1]))
+        record.loss.append(loss)
+        record.error.append(error)
+        record.t.append(t)
+        if wants_to_stop:
+            raise Halt(Status.STOPPED)
+
+    def _begin_solve(self, record: Record) -> Solve:
+        self.records.append(record)
+        fineness, flow = self._schedule.levels[len(self.records) - 1], self._flow
+        z0 = (
+            torch.cat([self.x0, self.x0.new_zeros(len(flow.blocks) * len(self.x0))])
+            if flow.blocks
+            else self.x0
+        )
+        stepper = new_stepper(self._schedule.method, fineness, flow, self._objective, z0)
+        return Solve(flow, self._objective, self._options, stepper, record)
+
+    def _is_over(self) -> bool:
+        *earlier, last = self.records
+        if last.status == Status.STOPPED or len(self.records) == len(self._schedule.levels):
+            return True
+        if not earlier:
+            return False
+        recent = [record.status for record in self.records[-self._schedule.patience :]]
+        has_failed_alike = recent == [last.status] * self._schedule.patience
+        return last.status == Status.BUDGET or (
+            self._is_within(last) and (last.status in COMPLETE or has_failed_alike)
+        )
+
+    @property
+    def best(self) -> Record:
+        """The last solve, unless it was cut short after one that was not."""
+        *earlier, last = self.records
+        is_cut = last.status in (Status.BUDGET, Status.INTERRUPTED)
+        return earlier[-1] if is_cut and earlier and earlier[-1].status in COMPLETE else last
+
+    @property
+    def status(self) -> Status:
+        if self.records[-1].status == Status.INTERRUPTED:
+            return Status.INTERRUPTED
+        is_doubtful = self._options.confirm and not self._is_within(self.best)
+        return (
+            Status.UNCONFIRMED
+            if is_doubtful and self.best.status in COMPLETE
+            else Status(self.best.status)
+        )
+
+    def run(self, pause: Callable[[], None]) -> None:
+        objective, budget = self._objective, self._options.max_evaluations
+        while self.solve is not None or not self.records or not self._is_over():
+            solve = self.solve = self.solve or self._begin_solve(Record())
+            is_first_of_many = len(self.records) == 1 < len(self._schedule.levels)
+            objective.budget = math.ceil(_FIRST_SHARE * budget) if is_first_of_many else budget
+            try:
+                solve.run(self._output, pause)
+            finally:
+                self.take_stock()
+            if solve.record.status == Status.INTERRUPTED:
+                return
+            self.solve = None
+            del solve  # its memory is free before the next one begins
+
+    def take_stock(self) -> None:
+        """Bring the running solve's record, and the weights, up to date."""
+        if (solve := self.solve) is None:
+            return
+        record, objective = solve.record, self._objective
+        if record.status in COMPLETE:
+            record.final_time = record.t[-1]
+        else:
+            record.final_time = min(solve.stepper.t, self._options.times[-1])
+        if self.best is record:
+            budget, objective.budget = objective.budget, math.inf
+            self.x = solve.stepper.state_at(record.final_time)[: len(self.x0)].clone()
+            objective.budget = budget
+        record.spent = objective.evaluations - sum(other.spent for other in self.records[:-1])
+
+    def snapshot(self) -> Tree:
+        """Between two steps, or at the end."""
+        return {
+            "x0": self.x0.numpy(force=True),
+            "x": self.x.numpy(force=True),
+            "announced": self._announced,
+            "records": [dataclasses.asdict(record) for record in self.records],
+            "stepper": self.solve and self.solve.stepper.snapshot(),
+        }
+
+    def restore(self, tree: Tree) -> None:
+        self.records = [Record(**record) for record in tree["records"]]
+        self.x, self._announced = torch.from_numpy(tree["x"]).to(self.x0), tree["announced"]
+        self._objective.evaluations = sum(record.spent for record in self.records)
+        if tree["stepper"] is not None:
+            self.solve = self._begin_solve(self.records.pop())
+            self.solve.stepper.restore(tree["stepper"])

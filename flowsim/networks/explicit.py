@@ -1,0 +1,114 @@
+"""torchdiffeq's methods as a `Stepper`.
+
+It offers no single steps, and returns nothing when it fails. So a step here is one call of
+``odeint``, over a stretch that costs a few hundred gradients.
+"""
+
+import math
+import warnings
+
+import torch
+import torchdiffeq
+from torch import Tensor
+
+from flowsim.flows.declaration import Flow
+from flowsim.networks.dynamics import block_rates, drive, push
+from flowsim.networks.objective import Halt, Objective
+from flowsim.networks.stepping import Reading
+from flowsim.results.container import Tree
+from flowsim.results.run import Status
+
+ADAPTIVE = ("dopri8", "dopri5", "bosh3", "fehlberg2", "adaptive_heun", "scipy_solver")
+FIXED_STEP = (
+    "euler",
+    "midpoint",
+    "heun2",
+    "heun3",
+    "rk4",
+    "explicit_adams",
+    "implicit_adams",
+    "fixed_adams",
+)
+
+_STRETCH = 200  # gradients for an adaptive method, and steps for the others
+
+
+def read(flow: Flow, t: float, z: Tensor, loss: Tensor, g: Tensor) -> Reading:
+    r = drive(flow, flow.form.state(t, z, g))
+    return Reading(*torch.stack([loss, g.norm(), r.norm(), r @ push(flow.law, r)]).tolist())
+
+
+class ExplicitStepper:
+    def __init__(
+        self, objective: Objective, flow: Flow, method: str, z: Tensor, fineness: float
+    ) -> None:
+        """``fineness`` is the tolerance of an adaptive method, or else the longest step."""
+        self._objective, self._flow, self._method, self._fineness = (
+            objective,
+            flow,
+            method,
+            fineness,
+        )
+        self.t, self._z, self._before = 0.0, z, (0.0, z)
+        self._span = _STRETCH * fineness if method in FIXED_STEP else math.nan
+        self.reading = Reading(*[math.nan] * 4)
+
+    def _field(self, t: Tensor, z: Tensor) -> Tensor:
+        flow = self._flow
+        loss, g = self._objective.gradient(z[: self._objective.weights.size])
+        self._last = z, loss, g
+        return torch.cat(block_rates(flow, flow.form.state(t, z, g)))
+
+    def _solve(self, start: float, z: Tensor, end: float) -> Tensor:
+        times = torch.tensor([start, end], dtype=torch.float64, device=z.device)
+        if self._method in FIXED_STEP:
+            points = 1 + math.ceil((end - start) / self._fineness * (1 - 1e-9))
+            grid = torch.linspace(start, end, points, dtype=times.dtype, device=times.device)
+            arguments: Tree = {"options": {"grid_constructor": lambda *_: grid}}
+        else:
+            # SciPy's default would form a dense Jacobian. The others interpolate poorly.
+            options = (
+                {"solver": "RK45"} if self._method == "scipy_solver" else {"step_t": times[1:]}
+            )
+            arguments = {"rtol": self._fineness, "atol": 0.01 * self._fineness, "options": options}
+        try:
+            with warnings.catch_warnings():  # a second solve judges the accuracy
+                warnings.filterwarnings("ignore", "Functional iteration|.*`min_step`")
+                states = torchdiffeq.odeint(self._field, z, times, method=self._method, **arguments)
+        except AssertionError as error:
+            if not str(error).startswith(("underflow in dt", "non-finite values in state")):
+                raise
+            is_finite = all(part.isfinite().all() for part in self._last)
+            raise Halt(Status.STALLED if is_finite else Status.NON_FINITE) from None
+        if len(states) < 2 or not states[1].isfinite().all():
+            raise Halt(Status.NON_FINITE)
+        return states[1].clone()
+
+    def step(self, limit: float) -> None:
+        if math.isnan(self._span):
+            self._span = limit / 4
+        end = limit if limit - self.t < 1.2 * self._span else self.t + self._span
+        before = self._objective.evaluations
+        self._before, self._z = (self.t, self._z), self._solve(self.t, self._z, end)
+        if self._method in ADAPTIVE:
+            ideal = (end - self.t) * _STRETCH / (self._objective.evaluations - before)
+            self._span = min(
+                max(ideal, self._span) if end == limit and ideal > end - self.t else ideal,
+                5 * self._span,
+            )
+        self.t, self.reading = end, read(self._flow, end, *self._last)
+
+    def state_at(self, t: float) -> Tensor:
+        if t == self.t:
+            return self._z
+        return self._before[1] if t == self._before[0] else self._solve(*self._before, t)
+
+    def snapshot(self) -> Tree:
+        return {"t": self.t, "z": self._z.numpy(force=True), "span": self._span}
+
+    def restore(self, tree: Tree) -> None:
+        self.t, self._z, self._span = (
+            tree["t"],
+            torch.from_numpy(tree["z"]).to(self._z),
+            tree["span"],
+        )

@@ -1,0 +1,146 @@
+"""One solve of a training run: stepping through the output times until something stops it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from scipy.optimize import brentq
+from torch import Tensor
+
+from flowsim.flows.declaration import Flow
+from flowsim.networks.dynamics import block_rates
+from flowsim.networks.explicit import read
+from flowsim.networks.objective import Halt, Objective
+from flowsim.networks.plan import Options
+from flowsim.networks.stepping import Stepper
+from flowsim.results.run import Status
+
+_MAX_READINGS = 2000
+
+
+@dataclass
+class Record:
+    """What a solve has found so far. The lists up to ``metrics`` have an entry for each time."""
+
+    t: list[float] = field(default_factory=list)
+    loss: list[float] = field(default_factory=list)
+    error: list[float] = field(default_factory=list)
+    evaluations: list[int] = field(default_factory=list)
+    metrics: dict[str, list[float]] = field(default_factory=dict)
+    readings: list[list[float]] = field(default_factory=list)  # a time, then a `Reading`
+    status: str = Status.INTERRUPTED
+    final_time: float = 0.0
+    final_slope: float = math.nan  # of the loss, where a threshold stopped the solve
+    spent: int = 0
+    batch: int = 0
+
+    def loss_at(self, k: int, t: float) -> float:
+        """At another solve's k-th time. Thresholds stop two solves at slightly different ones."""
+        if k < len(self.t) and self.t[k] == t:
+            return self.loss[k]
+        return self.loss[-1] + self.final_slope * (t - self.t[-1]) if self.t else math.nan
+
+
+class Solve:
+    def __init__(
+        self, flow: Flow, objective: Objective, options: Options, stepper: Stepper, record: Record
+    ) -> None:
+        self._flow, self._objective, self._options = flow, objective, options
+        self.stepper, self.record = stepper, record
+        self._n = objective.weights.size
+        self._chosen_batch = -1
+
+    def _choose_batch(self) -> float:
+        """Returns when the next one is due."""
+        options, samples, record = self._options, self._objective.samples, self.record
+        if options.batch_size is None or options.batch_time is None:
+            return math.inf
+        if self.stepper.t >= (record.batch + 1 - 1e-9) * options.batch_time:
+            record.batch += 1
+        if record.batch != self._chosen_batch:
+            batches = math.ceil(samples.size / options.batch_size)
+            epoch, place = divmod(record.batch, batches)
+            order = np.random.default_rng([options.seed, epoch]).permutation(samples.size)
+            rows = torch.from_numpy(np.array_split(order, batches)[place]).to(
+                samples.targets.device
+            )
+            self._objective.batch, self._chosen_batch = samples.part(rows), record.batch
+        return (record.batch + 1) * options.batch_time
+
+    def _excess(self, status: Status, t: float) -> float:
+        """How far the loss or the drive is above its threshold, by a fresh evaluation."""
+        z, options = self.stepper.state_at(t), self._options
+        if status == Status.TARGET:
+            return self._objective.value(z[: self._n]) - (options.target_loss or 0.0)
+        return read(self._flow, t, z, *self._objective.gradient(z[: self._n])).drive_size - (
+            options.gtol or 0.0
+        )
+
+    def _threshold(self, start: float, end: float) -> tuple[float, Status] | None:
+        """The first that is met between these times, which lie within the last step."""
+        reading, met = self.stepper.reading, []
+        watched = {
+            Status.TARGET: (reading.loss, self._options.target_loss),
+            Status.SETTLED: (reading.drive_size, self._options.gtol),
+        }
+        for status, (seen, level) in watched.items():
+            # The reading is of a state near the step's end, so it only says when to look.
+            if level is None or seen > level + 0.2 * abs(level) or self._excess(status, end) > 0:
+                continue
+            t, spacing = start, 1e-2 * self._options.rtol * (end - start)
+            if end > start and self._excess(status, start) > 0:
+                t = brentq(
+                    lambda t, status=status: self._excess(status, t), start, end, xtol=spacing
+                )
+                t = min(t + 2 * spacing, end)
+            met.append((t, status))
+        return min(met, default=None)
+
+    def _note_reading(self) -> None:
+        readings = self.record.readings
+        readings.append([self.stepper.t, *self.stepper.reading])
+        if len(readings) > _MAX_READINGS:
+            del readings[1:-1:2]
+
+    def _run(self, output: Callable[[float, Tensor], None], pause: Callable[[], None]) -> Status:
+        stepper, record, times = self.stepper, self.record, self._options.times
+        start = stepper.t
+        while True:
+            met = (
+                self._threshold(start, min(stepper.t, times[-1]))
+                if stepper.t > start or not stepper.t
+                else None
+            )
+            end = met[0] if met else stepper.t
+            while len(record.t) < len(times) and (t := times[len(record.t)]) <= end:
+                output(t, stepper.state_at(t))
+            if met:
+                self._stop_at(end, output)
+                return met[1]
+            if len(record.t) == len(times):
+                return Status.HORIZON
+            pause()
+            start, limit = stepper.t, times[len(record.t)]
+            due = self._choose_batch()
+            stepper.step(due if due < limit * (1 - 1e-12) else limit)
+            self._note_reading()
+
+    def _stop_at(self, t: float, output: Callable[[float, Tensor], None]) -> None:
+        z = self.stepper.state_at(t)
+        g, signs = self._objective.gradient(z[: self._n])[1], self._objective.weights.signs
+        velocity = block_rates(self._flow, self._flow.form.state(t, z, g))[0]
+        self.record.final_slope = float(velocity @ (g if signs is None else signs * g))
+        if t not in self.record.t[-1:]:
+            output(t, z)
+
+    def run(self, output: Callable[[float, Tensor], None], pause: Callable[[], None]) -> None:
+        """``output`` adds an entry to the record. ``pause`` is called between steps."""
+        record = self.record
+        try:
+            record.status = self._run(output, pause)
+        except Halt as halt:
+            record.status = halt.status
+        except KeyboardInterrupt:
+            record.status = Status.INTERRUPTED
