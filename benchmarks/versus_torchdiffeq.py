@@ -113,7 +113,7 @@ def reference(case, activation):
     coarse, case.limit = np.nan, np.inf
     for steps in 50 * 2 ** np.arange(9):
         fine = np.array(list(case.fixed_step("euler", int(steps))))
-        if np.abs(coarse / fine - 1).max() < ERROR:
+        if np.abs(coarse / fine - 1).max() < ERROR / 3:
             return 2 * fine - coarse
         coarse = fine
     return None

@@ -1,7 +1,7 @@
 """A training run as a series of solves, each finer than the last, until two agree on the loss.
 
-Nothing cheaper was reliable: local errors, carried along the path, missed the true error of the
-loss by up to a hundred times.
+Local errors, carried along the path, would be cheaper. But they omit what the iteration leaves
+unsolved, which dominates on long runs.
 """
 
 import dataclasses

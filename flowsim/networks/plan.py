@@ -94,7 +94,9 @@ def schedule(flow: Flow, options: Options, dtype: torch.dtype, is_game: bool) ->
         is_implicit = momentum_coupling(flow) is not None and not (is_game or options.batch_size)
         method = "bdf" if is_implicit else "bosh3" if options.rtol > 1e-4 else "dopri5"
     if method == "bdf":
-        levels, caution = min(13 * options.rtol, 0.1) / 3.0**steps, 0.7
+        # Where many coordinates slide, the error falls slowly from one solve to the next.
+        slides = not flow.law.by_norm and flow.law.lowest_exponent < 0.3
+        levels, caution = min(13 * options.rtol, 0.1) / 3.0**steps, 2.0 if slides else 0.7
     elif method in ADAPTIVE:
         levels, caution = options.rtol / 10.0**steps, 1.0
         levels = levels[levels > 0.5 * torch.finfo(dtype).eps]
