@@ -67,7 +67,9 @@ def array(name: str, value: Any, *ndims: int) -> Array:
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     known = list(known)
     folded = {option.casefold(): option for option in known}
-    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1)
+    nearest = difflib.get_close_matches(str(name).casefold(), folded)
+    # Of names that are about as close, one with the same beginning is the likelier.
+    nearest.sort(key=lambda option: option[:4] != str(name).casefold()[:4])
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return InputError(f"unknown {kind} {name!r}.{hint} Known: {', '.join(known) or 'none'}")
 

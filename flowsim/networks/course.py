@@ -62,14 +62,23 @@ class Course:
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
 
+    def _error(self, k: int, t: float, loss: float) -> float:
+        """Of the running solve's k-th loss, relative to it."""
+        if t == 0 or len(self.records) == 1:
+            return math.nan if t else 0.0
+        earlier, plan = self.records[-2], self._schedule
+        scale = max(abs(loss), loss_floor(self.initial_loss, self.x0.dtype))
+        gap = abs(loss - earlier.loss_at(k, t)) / scale
+        # A solve that was far off says little about the next.
+        before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
+        return max(plan.caution * gap, before / plan.gain if before > 0 else 0.0)
+
     def _output(self, t: float, z: Tensor) -> None:
         objective, (metrics, callback), record = self._objective, self._observers, self.records[-1]
         x, k = z[: len(self.x0)], len(record.t)
         if not math.isfinite(loss := objective.value(x)):
             raise Halt(Status.NON_FINITE)
-        other = self.records[-2].loss_at(k, t) if len(self.records) > 1 else math.nan
-        scale = max(abs(loss), loss_floor(self.initial_loss, x.dtype))
-        error = self._schedule.caution * abs(loss - other) / scale if t else 0.0
+        error = self._error(k, t, loss)
         is_trusted = error <= self._options.rtol and self._is_within(record)
         is_last = len(self.records) == len(self._schedule.levels)
         is_due = callback is not None and k >= self._announced and (is_trusted or is_last)

@@ -74,45 +74,51 @@ class Options:
 
 
 class Schedule(NamedTuple):
-    """The fineness of each solve. Its error is ``caution`` times its gap to the one before."""
+    """The solves to try, and how to judge them.
+
+    Attributes:
+        levels: The fineness of each.
+        caution: A solve's error, over its gap to the one before.
+        gain: The most that one refinement is believed to divide the error by. A gap that closes
+            faster is a coincidence.
+        patience: How many must fail alike, since a coarse one may merely be unstable.
+    """
 
     method: str
     levels: list[float]
     caution: float
-    patience: int = 2  # solves that must fail alike, since a coarse one may merely be unstable
+    gain: float
+    patience: int = 2
+
+
+def _fixed_steps(method: str, options: Options) -> Schedule:
+    if step := options.step_size:  # the step that was asked for gives the result, so it comes last
+        return Schedule(method, [step / 2, step], 2.0, math.inf)
+    gaps = np.diff([0, *options.times])
+    longest = min(options.times[-1] / 100, options.batch_time or math.inf, gaps.max())
+    levels = [float(longest) / 2**k for k in range(2 * _MAX_SOLVES)]
+    return Schedule(method, levels, 1.0, 16.0, patience=_MAX_SOLVES)
 
 
 def schedule(flow: Flow, options: Options, dtype: torch.dtype, is_game: bool) -> Schedule:
-    if options.rtol < (tightest := _TIGHTEST_RTOL[dtype]):
+    method, rtol = options.solver, options.rtol
+    if rtol < (tightest := _TIGHTEST_RTOL[dtype]):
         advice = "; for more, use model.double()" if dtype == torch.float32 else ""
-        raise InputError(
-            f"rtol must be at least {tightest:g} in {dtype}, not {options.rtol:g}{advice}"
-        )
-    method, steps, patience = options.solver, np.arange(_MAX_SOLVES), 2
+        raise InputError(f"rtol must be at least {tightest:g} in {dtype}, not {rtol:g}{advice}")
+    # Curvature is learnt only where it is symmetric and lasts.
+    if method == "auto" and (is_game or options.batch_size or momentum_coupling(flow) is None):
+        method = "bosh3" if rtol > 1e-4 else "dopri5"
     if method == "auto":
-        # Curvature is learnt only where it is symmetric and lasts.
-        is_implicit = momentum_coupling(flow) is not None and not (is_game or options.batch_size)
-        method = "bdf" if is_implicit else "bosh3" if options.rtol > 1e-4 else "dopri5"
-    if method == "bdf":
         # Where many coordinates slide, the error falls slowly from one solve to the next.
         slides = not flow.law.by_norm and flow.law.lowest_exponent < 0.3
-        levels, caution = min(13 * options.rtol, 0.1) / 3.0**steps, 2.0 if slides else 0.7
+        levels = [min(10 * rtol, 0.1) / 3**k for k in range(_MAX_SOLVES + 3)]
+        plan = Schedule("bdf", levels, 2.0 if slides else 1.0, 4.0)
     elif method in ADAPTIVE:
-        levels, caution = options.rtol / 10.0**steps, 1.0
-        levels = levels[levels > 0.5 * torch.finfo(dtype).eps]
-    elif options.step_size:  # the step that was asked for gives the result, so it comes last
-        return Schedule(
-            method, [options.step_size / 2, options.step_size][not options.confirm :], 2.0
-        )
+        levels = [rtol / 10**k for k in range(_MAX_SOLVES)]
+        plan = Schedule(method, [x for x in levels if x > 0.5 * torch.finfo(dtype).eps], 1.0, 30.0)
     else:
-        gaps = np.diff([0, *options.times])
-        longest = min(
-            options.times[-1] / 100, options.batch_time or math.inf, gaps[gaps > 0].max(initial=0)
-        )
-        levels, caution, patience = longest / 2.0 ** np.arange(2 * _MAX_SOLVES), 1.0, _MAX_SOLVES
-    return Schedule(
-        method, levels.tolist() if options.confirm else [float(levels[1])], caution, patience
-    )
+        plan = _fixed_steps(method, options)
+    return plan if options.confirm else plan._replace(levels=plan.levels[1:2])
 
 
 def new_stepper(
