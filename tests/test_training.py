@@ -75,6 +75,35 @@ def test_a_linear_model_matches_simulate(name, solver):
     assert result.evaluations[-1] == result.total_evaluations
 
 
+@pytest.mark.parametrize("name", ["gradient", "fxts-gf", "genflow", "genflow-m"])
+def test_chebyshev_matches_simulate_and_goes_on_after_settling(name):
+    flow = fs.flow(name, **({} if name == "gradient" else {"p": 3, "q": 1.5}))
+    problem, times = fs.problem("least-squares", A=A, b=B), [0.01, 0.1, 0.5, 3]
+    result = fit(flow, times=times, solver="chebyshev")
+    assert (result.status, result.method) == ("horizon", "chebyshev")
+    path = fs.simulate(flow, problem, X0, gtol=1e-12)(times)
+    assert result.loss == approx([problem.value(x) for x in path], rel=1e-3)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(("activation", "p"), [("relu", 3), ("tanh", 10)])
+def test_rough_fields_get_chebyshev_and_match_many_small_steps(activation, p, device):
+    flow, times = fs.flow("genflow", p=p, q=1.9), np.array([0.5, 1, 2]) / p
+    result, expected = (
+        fs.train(
+            flow,
+            mlp(activation=activation).to(device),
+            cross_entropy,
+            digits(),
+            times=times,
+            **more,
+        )
+        for more in ({}, {"solver": "midpoint", "step_size": times[-1] / 1000, "confirm": False})
+    )
+    assert (result.status, result.method) == ("horizon", "chebyshev")
+    assert result.loss == approx(expected.loss, rel=1e-3)
+
+
 @pytest.mark.parametrize("solver", [*ADAPTIVE, *FIXED_STEP])
 def test_every_method_of_torchdiffeq(solver):
     from torchdiffeq._impl.odeint import SOLVERS
@@ -126,13 +155,13 @@ def follow(flow, start, f, times, **options):
     return fs.train(flow, model, lambda w, _: f(*w[0]), data, times=times, **options), model
 
 
-@pytest.mark.parametrize("tiny", [1e-3, 1e-7])
-def test_plateaus_are_left_on_time(tiny):
+@pytest.mark.parametrize(("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "chebyshev")])
+def test_plateaus_are_left_on_time(tiny, solver):
     def f(a, b):
         return (a**2 - 1) ** 2 / 4 + (b**2 - 0.2) ** 2 + 0.01
 
     times, problem = np.linspace(1, 40, 40), fs.expression("(a^2 - 1)^2/4 + (b^2 - 0.2)^2 + 0.01")
-    result, _ = follow(GRADIENT, [tiny, tiny], f, times)
+    result, _ = follow(GRADIENT, [tiny, tiny], f, times, solver=solver)
     path = fs.simulate(GRADIENT, problem, [tiny, tiny], rtol=1e-10, gtol=1e-30, t_end=40)(times)
     assert result.status == "horizon"
     assert result.loss == approx([problem.value(x) for x in path], rel=1e-3)
@@ -165,7 +194,7 @@ def test_a_step_that_is_too_long_is_not_passed_off_as_accurate():
     assert math.isnan(fit(confirm=False).global_error)
 
 
-@pytest.mark.parametrize("solver", ["auto", "dopri5", "rk4"])
+@pytest.mark.parametrize("solver", ["auto", "chebyshev", "dopri5", "rk4"])
 def test_stopping_on_the_loss_and_on_the_gradient(solver):
     model = linear()
     result = fit(model=model, target_loss=exact_loss(0.3), solver=solver, rtol=1e-5)
@@ -188,7 +217,7 @@ def test_the_budget(solver):
     )
 
 
-@pytest.mark.parametrize("solver", ["auto", "dopri5", "euler"])
+@pytest.mark.parametrize("solver", ["auto", "chebyshev", "dopri5", "euler"])
 def test_a_loss_that_turns_nan_leaves_the_last_good_weights(solver):
     result, model = follow(GRADIENT, [1.0], lambda x: x + 0 * x.sqrt(), [0.5, 2], solver=solver)
     assert (result.status, result.loss) == ("non-finite", approx([0.5]))
@@ -248,7 +277,8 @@ class Bomb:
 
 @pytest.mark.parametrize("fuse", [30, 100])
 @pytest.mark.parametrize(
-    "options", [{}, {"solver": "bosh3"}, {"batch_size": 50, "batch_time": 0.3}]
+    "options",
+    [{}, {"solver": "chebyshev"}, {"solver": "bosh3"}, {"batch_size": 50, "batch_time": 0.3}],
 )
 def test_ctrl_c_and_resumption_give_the_same_result(tmp_path, monkeypatch, options, fuse):
     monkeypatch.setattr(Pacer, "save_if_due", lambda pacer: pacer._save())  # at every step
@@ -265,6 +295,16 @@ def test_ctrl_c_and_resumption_give_the_same_result(tmp_path, monkeypatch, optio
     again = run(model := mlp(), cross_entropy, checkpoint=file)
     assert again.to_dict() == resumed.to_dict() == fs.load(file).to_dict()
     assert weights(model).tolist() == weights(unbroken).tolist()
+
+
+def test_a_resumed_run_keeps_the_solver_that_it_began_with(tmp_path, monkeypatch):
+    def run(loss):
+        model, file = mlp(activation="relu"), tmp_path / "run.npz"
+        return fs.train(GENFLOW, model, loss, digits(), times=[0.5], checkpoint=file)
+
+    assert run(Bomb(40)).method == "chebyshev"
+    monkeypatch.setattr("flowsim.networks.plan._has_kinks", lambda *_: False)
+    assert ((resumed := run(cross_entropy)).status, resumed.method) == ("horizon", "chebyshev")
 
 
 def test_a_checkpoint_of_another_run_is_left_alone(tmp_path):
@@ -354,6 +394,7 @@ def test_verify_claims_no_proof_for_a_deep_network_or_an_unknown_loss():
     [
         ({"times": [1, 1]}, "times must increase"),
         ({"solver": "dopri"}, "Did you mean"),
+        ({"solver": "bdf", "batch_size": 4, "batch_time": 1}, "no games or mini-batches"),
         ({"step_size": 0.1}, "fixed-step"),
         ({"batch_size": 4}, "batch_time"),
         ({"weight_decay": -1}, "weight_decay"),

@@ -1,4 +1,4 @@
-"""The default solver: third-order BDF, with a quasi-Newton iteration that remembers curvature.
+"""For smooth fields: third-order BDF, with a quasi-Newton iteration that remembers curvature.
 
 A step solves x = ψ − γ·(j·v + u), with u = law(g(x)) and v = ψᵥ + γ·(j·g − law(v)). Each
 iteration costs one gradient, and waits for the device once. As in the compiled integrator, an
@@ -13,25 +13,19 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from flowsim.arguments import Array
 from flowsim.flows.law import Law
 from flowsim.networks.curvature import Curvature, blocks
-from flowsim.networks.dynamics import on_graph, push, secant
-from flowsim.networks.objective import Halt, Objective
-from flowsim.networks.stepping import Reading, loss_floor
+from flowsim.networks.dynamics import coupled_velocity, measured, on_graph, secant
+from flowsim.networks.history import History, lagrange
+from flowsim.networks.objective import Objective
+from flowsim.networks.stepping import Reading, first_span, keep_trying, loss_floor
 from flowsim.results.container import Tree
-from flowsim.results.run import Status
 from flowsim.solvers.control import growth_per_step
 
-_ORDER = 3
 _MAX_ITERATIONS = 6
 _EASY_ITERATIONS = 3  # a step that needs more is not lengthened
 _RANKS = (14, 9)  # without and with momentum, to stay within 32 copies of the weights
-_SCALARS = ("t", "_h", "_times", "_path_length", "_floor")
-
-
-def _lagrange(nodes: list[float], t: float) -> Array:
-    return np.array([math.prod((t - b) / (a - b) for b in nodes if b != a) for a in nodes])
+_SCALARS = ("t", "_h", "_path_length", "_floor")
 
 
 class _Formula(NamedTuple):
@@ -67,64 +61,31 @@ class BdfStepper:
         )
         self._n = n = objective.weights.size
         self._has_momentum, self._epsilon = len(z) > n, torch.finfo(z.dtype).eps
-        self._z, self._differences = z.clone(), z.new_zeros(_ORDER, len(z))
+        self._history = History(z)
+        self._z, self._combined = self._history.z, self._history.combined
         self._curvature = Curvature(z[:n], _RANKS[self._has_momentum])
         self._last_x, self._last_g = z.new_zeros(n), z.new_zeros(n)
-        self._times: list[float] = []
         self.t = self._h = self._path_length = self._floor = 0.0
         self.reading = Reading(*[math.nan] * 4)
 
-    def _reading(self, loss: Tensor, g: Tensor, v: Tensor) -> Tensor:
-        sizes = torch.stack([vector_norm(g), vector_norm(v)])
-        if self._law.by_norm:
-            dissipation = sizes[0] ** 2 * secant(self._law, sizes[0])
-        else:
-            parts = (r[block] for r in (g, v) for block in blocks(len(r)))
-            dissipation = torch.stack([part @ push(self._law, part) for part in parts]).sum()
-        return torch.stack([loss, sizes[0], vector_norm(sizes), dissipation])
-
     def _begin(self, limit: float) -> None:
-        """An imagined earlier state gives the first step Euler's guess."""
-        x, v = self._z[: self._n], self._z[self._n :]
+        x = self._z[: self._n]
         loss, g = self._objective.gradient(x)
-        rates = [-push(self._law, g)]
-        if self._has_momentum:
-            rates = [rates[0] - self._coupling * v, self._coupling * g - push(self._law, v)]
-        velocity = torch.cat(rates)
-        sizes = torch.stack([vector_norm(velocity), vector_norm(x)])
-        *numbers, speed, size = torch.cat([self._reading(loss, g, v), sizes]).tolist()
-        self.reading = reading = Reading(*numbers)
-        if not math.isfinite(sum(numbers) + speed):
-            raise Halt(Status.NON_FINITE)
-        self._floor = loss_floor(reading.loss, x.dtype)
-        # The time to lose all the loss, or to move by the size of the weights.
-        spans = [
-            abs(reading.loss) / (reading.dissipation + 1e-300),
-            (size or 1.0) / (speed + 1e-300),
-        ]
-        self._h = (
-            0.1 * self._tolerance**0.5 * min(span for span in [*spans, 10 * limit] if span > 0)
-        )
-        self._times = [0.0, -self._h]
-        torch.mul(velocity, -min(self._h, 1e30), out=self._differences[0])
+        velocity = coupled_velocity(self._law, self._coupling, g, self._z[self._n :])
+        self.reading, span = first_span(self._law, loss, g, self._z, velocity, 10 * limit)
+        self._floor = loss_floor(self.reading.loss, x.dtype)
+        self._h = 0.1 * self._tolerance**0.5 * span
+        self._history.begin(velocity, self._h)
         self._last_x, self._last_g = x.clone(), g
 
-    def _weights(self, coefficients: Array) -> Tensor:
-        padded = np.zeros(_ORDER)
-        padded[: len(coefficients) - 1] = coefficients[1:]
-        return torch.from_numpy(padded).to(self._z.device, self._z.dtype, non_blocking=True)
-
-    def _combined(self, weights: Tensor, block: slice = slice(None)) -> Tensor:
-        """A combination of the earlier states, less the last."""
-        return weights @ self._differences[:, block]
-
     def _formula(self, h: float) -> _Formula:
-        nodes = [t - self.t for t in self._times]
+        nodes = [t - self.t for t in self._history.times]
         order = len(nodes) - 1
         gaps = h - np.array(nodes[:order])
         gamma = float(1 / np.sum(1 / gaps))
-        past = self._weights(_lagrange(nodes[:order], h) * gamma / gaps)
-        return _Formula(gamma, past, self._weights(_lagrange(nodes, h)), h / (h - nodes[-1]), order)
+        past = self._history.weights(lagrange(nodes[:order], h) * gamma / gaps)
+        guess = self._history.weights(lagrange(nodes, h))
+        return _Formula(gamma, past, guess, h / (h - nodes[-1]), order)
 
     def _momentum(self, formula: _Formula, g: Tensor, block: slice) -> tuple[Tensor, Tensor]:
         """v on a block of coordinates, given the gradient there; and dv/dψᵥ."""
@@ -186,7 +147,7 @@ class BdfStepper:
         learnt = curvature.learn(self._last_x.sub_(x), self._last_g.sub_(g))
         self._last_x, self._last_g = x, g
         correction, damping, v = self._linearise(formula, move[:n], g)
-        reading = self._reading(loss, g, v)
+        reading = measured(self._law, loss, g, v)
         move[:n] += curvature.solve(correction)
         sizes, errors = [vector_norm(correction)], []
         if self._has_momentum:
@@ -240,12 +201,8 @@ class BdfStepper:
         if found.error > 2 * allowed:
             self._h = h * (max(0.3, factor) if self.t else max(0.05, factor**2))
             return False
-        self._z += move
-        for k in range(_ORDER - 1, 0, -1):
-            torch.sub(self._differences[k - 1], move, out=self._differences[k])
-        torch.neg(move, out=self._differences[0])
         self.t, self.reading = self.t + h, found.reading
-        self._times = [self.t, *(t for t in self._times[:_ORDER] if t >= 0)]
+        self._history.advance(self.t, move)
         self._path_length += found.move
         factor = min(
             factor,
@@ -259,39 +216,33 @@ class BdfStepper:
         self._h = min(h * factor, max(0.5 * h, safe), max(h, 2 * self._tolerance**0.25 * self.t))
         return True
 
+    def _guarded_attempt(self) -> bool:
+        try:
+            return self._attempt(self._h)
+        except FloatingPointError:
+            self._h *= 0.2
+            self._last_g.nan_to_num_(0.0, 0.0, 0.0)
+            self._last_x.nan_to_num_(0.0, 0.0, 0.0)
+            raise
+
     def step(self, limit: float) -> None:
-        if not self._times:
+        if not self._history.times:
             self._begin(limit)
-        failure = Status.STALLED
-        while self._h > 1e-14 * self.t + 1e-200:
-            try:
-                if self._attempt(self._h):
-                    return
-            except FloatingPointError:
-                failure, self._h = Status.NON_FINITE, 0.2 * self._h
-                self._last_g.nan_to_num_(0.0, 0.0, 0.0)
-                self._last_x.nan_to_num_(0.0, 0.0, 0.0)
-        raise Halt(failure)
+        keep_trying(self._guarded_attempt, lambda: self._h > 1e-14 * self.t + 1e-200)
 
     def state_at(self, t: float) -> Tensor:
-        if t == self.t:
-            return self._z.clone()
-        return self._combined(self._weights(_lagrange(self._times, t))).add_(self._z)
+        return self._history.state_at(t)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return {
-            "z": self._z,
-            "differences": self._differences,
-            "x": self._last_x,
-            "g": self._last_g,
-        }
+        return {"x": self._last_x, "g": self._last_g}
 
     def snapshot(self) -> Tree:
         tree = {name: tensor.numpy(force=True) for name, tensor in self._tensors().items()}
         scalars = {name.lstrip("_"): getattr(self, name) for name in _SCALARS}
-        return tree | scalars | {"curvature": self._curvature.snapshot()}
+        return self._history.snapshot() | tree | scalars | {"curvature": self._curvature.snapshot()}
 
     def restore(self, tree: Tree) -> None:
+        self._history.restore(tree)
         for name, tensor in self._tensors().items():
             tensor.copy_(torch.from_numpy(tree[name]))
         for name in _SCALARS:

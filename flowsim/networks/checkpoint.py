@@ -48,7 +48,7 @@ class Checkpoint:
             raise FileExistsError(f"the model, loss or data have changed since {file}; {advice}")
         course.x0, course.initial_loss, self._is_ours = x0, earlier.initial_loss, True
         self._fingerprint = state["fingerprint"]
-        return course.restore(state)
+        return course.restore(state, earlier.method)
 
     def pause(self) -> None:
         if self._is_ours:

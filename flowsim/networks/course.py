@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from flowsim.flows.declaration import Flow
 from flowsim.networks.modes import evaluating
 from flowsim.networks.objective import Halt, Objective
-from flowsim.networks.plan import Options, Schedule, new_stepper
+from flowsim.networks.plan import Options, choose_method, new_stepper, schedule
 from flowsim.networks.solves import Record, Solve
 from flowsim.networks.stepping import loss_floor
 from flowsim.results.container import Tree
@@ -47,17 +47,21 @@ class Course:
         flow: Flow,
         objective: Objective,
         options: Options,
-        schedule: Schedule,
         observers: Observers,
         x0: Tensor,
     ) -> None:
         self._flow, self._objective, self._options = flow, objective, options
-        self._schedule, self._observers = schedule, observers
+        self._observers = observers
         self.x0 = self.x = x0
         self.initial_loss = objective.checked_start(x0)
         self.records: list[Record] = []
         self.solve: Solve | None = None
         self._announced = 0  # the times at which the callback has been called
+        self._plan(choose_method(flow, options, objective, x0))
+
+    def _plan(self, method: str) -> None:
+        self.method = method
+        self._schedule = schedule(method, self._flow, self._options, self.x0.dtype)
 
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
@@ -107,7 +111,7 @@ class Course:
             if flow.blocks
             else self.x0
         )
-        stepper = new_stepper(self._schedule.method, fineness, flow, self._objective, z0)
+        stepper = new_stepper(self.method, fineness, flow, self._objective, z0)
         return Solve(flow, self._objective, self._options, stepper, record)
 
     def _is_over(self) -> bool:
@@ -180,7 +184,8 @@ class Course:
             "stepper": self.solve and self.solve.stepper.snapshot(),
         }
 
-    def restore(self, tree: Tree) -> None:
+    def restore(self, tree: Tree, method: str) -> None:
+        self._plan(method)  # the choice depends on the weights, which may have moved on
         self.records = [Record(**record) for record in tree["records"]]
         self.x, self._announced = torch.from_numpy(tree["x"]).to(self.x0), tree["announced"]
         self._objective.evaluations = sum(record.spent for record in self.records)

@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.linalg import vector_norm
 
 from flowsim.arguments import InputError
 from flowsim.flows.declaration import Flow, State
 from flowsim.flows.law import Law
+from flowsim.networks.curvature import blocks
 
 
 def _log(magnitude: Tensor) -> Tensor:
@@ -45,8 +47,27 @@ def secant(law: Law, norm: Tensor) -> Tensor:
 def push(law: Law, r: Tensor) -> Tensor:
     """u = law(r). It is NaN where r is."""
     if law.by_norm:
-        return r * secant(law, torch.linalg.vector_norm(r))
+        return r * secant(law, vector_norm(r))
     return strength(law, r.abs()).mul_(r.sign())
+
+
+def coupled_velocity(law: Law, coupling: float, g: Tensor, v: Tensor) -> Tensor:
+    """ż for the forms of `momentum_coupling`. Without momentum, v is empty."""
+    descent = push(law, g).neg_()
+    if not len(v):
+        return descent
+    return torch.cat([descent.sub_(v, alpha=coupling), push(law, v).neg_().add_(g, alpha=coupling)])
+
+
+def measured(law: Law, loss: Tensor, g: Tensor, v: Tensor) -> Tensor:
+    """The numbers of a `Reading` for those forms, still on the device."""
+    sizes = torch.stack([vector_norm(g), vector_norm(v)])
+    if law.by_norm:
+        dissipation = sizes[0] ** 2 * secant(law, sizes[0])
+    else:
+        parts = (r[block] for r in (g, v) for block in blocks(len(r)))
+        dissipation = torch.stack([part @ push(law, part) for part in parts]).sum()
+    return torch.stack([loss, sizes[0], vector_norm(sizes), dissipation])
 
 
 def on_graph(law: Law, w: Tensor, c: float, iterations: int) -> tuple[Tensor, Tensor, Tensor]:
@@ -112,7 +133,7 @@ def check_runs_on_tensors(flow: Flow, z: Tensor, n: int) -> None:
 def momentum_coupling(flow: Flow) -> float | None:
     """j, if the flow is ẋ = −j·v − law(g), v̇ = j·g − law(v); 0 if it is ẋ = −law(g); else None.
 
-    These are the forms that the implicit solver knows. They are recognised by what they do.
+    These are the forms that our own solvers know. They are recognised by what they do.
     """
     if len(flow.blocks) > (0 if flow.law.by_norm else 1):
         return None

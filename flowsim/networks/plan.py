@@ -1,6 +1,7 @@
 """The options of a training run, checked, and the solves that they call for."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from flowsim.arguments import InputError, array, count, look_up, number
 from flowsim.flows.declaration import Flow
 from flowsim.networks.bdf import BdfStepper
+from flowsim.networks.chebyshev import COARSEST, ChebyshevStepper
 from flowsim.networks.dynamics import momentum_coupling
 from flowsim.networks.explicit import ADAPTIVE, FIXED_STEP, ExplicitStepper
 from flowsim.networks.objective import Objective
@@ -18,6 +20,9 @@ from flowsim.networks.stepping import Stepper
 
 MAX_TIMES = 100_000
 _MAX_SOLVES = 7
+_OWN: dict[str, Callable[..., Stepper]] = {"bdf": BdfStepper, "chebyshev": ChebyshevStepper}
+_SLIDING, _STEEP = 0.3, 0.7  # exponents of a law
+_FEW_WEIGHTS = 100  # the implicit solver soon learns the whole Hessian of so few
 _TIGHTEST_RTOL = {torch.float32: 1e-5, torch.float64: 1e-9}
 
 
@@ -55,7 +60,7 @@ class Options:
         if self.weight_decay < 0:
             raise InputError(f"weight_decay must not be negative, as {self.weight_decay:g} is")
         self.rtol = number("rtol", self.rtol, 0, 0.5)
-        look_up("solver", self.solver, dict.fromkeys(["auto", *ADAPTIVE, *FIXED_STEP]))
+        look_up("solver", self.solver, dict.fromkeys(["auto", *_OWN, *ADAPTIVE, *FIXED_STEP]))
         self.step_size = _optional(number, "step_size", self.step_size, 0)
         if self.step_size and self.solver not in FIXED_STEP:
             raise InputError(f"step_size goes with a fixed-step solver: {', '.join(FIXED_STEP)}")
@@ -84,46 +89,84 @@ class Schedule(NamedTuple):
         patience: How many must fail alike, since a coarse one may merely be unstable.
     """
 
-    method: str
     levels: list[float]
     caution: float
     gain: float
     patience: int = 2
 
 
-def _fixed_steps(method: str, options: Options) -> Schedule:
+def _fixed_steps(options: Options) -> Schedule:
     if step := options.step_size:  # the step that was asked for gives the result, so it comes last
-        return Schedule(method, [step / 2, step], 2.0, math.inf)
+        return Schedule([step / 2, step], 2.0, math.inf)
     gaps = np.diff([0, *options.times])
     longest = min(options.times[-1] / 100, options.batch_time or math.inf, gaps.max())
     levels = [float(longest) / 2**k for k in range(2 * _MAX_SOLVES)]
-    return Schedule(method, levels, 1.0, 16.0, patience=_MAX_SOLVES)
+    return Schedule(levels, 1.0, 16.0, patience=_MAX_SOLVES)
 
 
-def schedule(flow: Flow, options: Options, dtype: torch.dtype, is_game: bool) -> Schedule:
-    method, rtol = options.solver, options.rtol
+def _exponent(flow: Flow) -> float:
+    """The lower it is, the sooner single coordinates slide."""
+    return 1.0 if flow.law.by_norm else flow.law.lowest_exponent
+
+
+def _has_kinks(objective: Objective, x: Tensor) -> bool:
+    """Whether the gradient jumps, as with ReLU, rather than changing evenly along a short line."""
+    direction = torch.arange(len(x), dtype=x.dtype, device=x.device).square_().sin_()
+    direction *= 0.005 * x.norm() / direction.norm()
+    left, middle, right = (objective.gradient(x.add(direction, alpha=k))[1] for k in (-1, 0, 1))
+    return bool((left + right - 2 * middle).norm() > 0.05 * (right - left).norm())
+
+
+def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor) -> str:
+    # Our own solvers need a Hessian that is symmetric and lasts.
+    is_plain = objective.weights.signs is None and not options.batch_size
+    suits_ours = is_plain and momentum_coupling(flow) is not None
+    if options.solver in _OWN and not suits_ours:
+        raise InputError(
+            f"the solver {options.solver} takes no games or mini-batches, and only flows of the "
+            "form of genflow or genflow-m; use solver='auto'"
+        )
+    if options.solver != "auto":
+        return options.solver
+    if not suits_ours:
+        return "bosh3" if options.rtol > 1e-4 else "dopri5"
+    # An explicit method's chatter would keep the gradient above gtol.
+    if len(x0) <= _FEW_WEIGHTS or options.gtol or options.max_evaluations < 100:
+        return "bdf"
+    if _exponent(flow) < _SLIDING:
+        return "chebyshev"
+    # Under a mild law, momentum's oscillations would hold an explicit step too short.
+    is_held = bool(flow.blocks) and _exponent(flow) >= _STEEP
+    return "chebyshev" if not is_held and _has_kinks(objective, x0) else "bdf"
+
+
+def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
     if rtol < (tightest := _TIGHTEST_RTOL[dtype]):
         advice = "; for more, use model.double()" if dtype == torch.float32 else ""
         raise InputError(f"rtol must be at least {tightest:g} in {dtype}, not {rtol:g}{advice}")
-    # Curvature is learnt only where it is symmetric and lasts.
-    if method == "auto" and (is_game or options.batch_size or momentum_coupling(flow) is None):
-        method = "bosh3" if rtol > 1e-4 else "dopri5"
-    if method == "auto":
-        # Where many coordinates slide, the error falls slowly from one solve to the next.
-        slides = not flow.law.by_norm and flow.law.lowest_exponent < 0.3
-        levels = [min(10 * rtol, 0.1) / 3**k for k in range(_MAX_SOLVES + 3)]
-        plan = Schedule("bdf", levels, 2.0 if slides else 1.0, 4.0)
+
+
+def schedule(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
+    rtol, refinements = options.rtol, range(_MAX_SOLVES + 3)
+    if method == "bdf":
+        # A steep law forces short steps anyway, and its error falls slowly with the tolerance.
+        first = min((16 if _exponent(flow) < _STEEP else 6) * rtol, 0.1)
+        caution = 2.0 if _exponent(flow) < _SLIDING else 1.0
+        plan = Schedule([first / 3**k for k in refinements], caution, 4.0)
+    elif method == "chebyshev":
+        first = min(COARSEST * math.sqrt(rtol / 1e-3), 0.2)
+        plan = Schedule([first / 2**k for k in refinements], 1.0, 4.0)
     elif method in ADAPTIVE:
         levels = [rtol / 10**k for k in range(_MAX_SOLVES)]
-        plan = Schedule(method, [x for x in levels if x > 0.5 * torch.finfo(dtype).eps], 1.0, 30.0)
+        plan = Schedule([x for x in levels if x > 0.5 * torch.finfo(dtype).eps], 1.0, 30.0)
     else:
-        plan = _fixed_steps(method, options)
+        plan = _fixed_steps(options)
     return plan if options.confirm else plan._replace(levels=plan.levels[1:2])
 
 
 def new_stepper(
     method: str, fineness: float, flow: Flow, objective: Objective, z: Tensor
 ) -> Stepper:
-    if method == "bdf":
-        return BdfStepper(objective, flow.law, momentum_coupling(flow) or 0.0, z, fineness)
+    if method in _OWN:
+        return _OWN[method](objective, flow.law, momentum_coupling(flow) or 0.0, z, fineness)
     return ExplicitStepper(objective, flow, method, z, fineness)

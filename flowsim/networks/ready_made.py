@@ -16,7 +16,7 @@ from flowsim.arguments import InputError, look_up
 from flowsim.flows.declaration import Flow
 from flowsim.networks.datasets import MissingData, dataset
 from flowsim.networks.models import ConditionalGAN, model
-from flowsim.networks.plan import Options, schedule
+from flowsim.networks.plan import Options, check_tolerance
 from flowsim.networks.training import train
 from flowsim.results.container import Tree
 from flowsim.results.training import Training
@@ -76,7 +76,7 @@ class TrainingJob:
         """Those of the result's ``inputs`` that do not follow from the others."""
         defaults = {name: p.default for name, p in inspect.signature(train).parameters.items()}
         options = Options(*((defaults | self._options)[field.name] for field in fields(Options)))
-        schedule(self._flow, options, self._dtype, is_game=False)
+        check_tolerance(options.rtol, self._dtype)
         return {
             "action": "train",
             "flow": self._flow.recipe,

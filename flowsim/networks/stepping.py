@@ -1,11 +1,17 @@
 """What the solvers for networks share."""
 
+import math
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from flowsim.flows.law import Law
+from flowsim.networks.dynamics import measured
+from flowsim.networks.objective import Halt
 from flowsim.results.container import Tree
+from flowsim.results.run import Status
 
 
 class Reading(NamedTuple):
@@ -31,6 +37,31 @@ class Stepper(Protocol):
         """All that `restore` needs to go on to the same result."""
 
     def restore(self, tree: Tree) -> None: ...
+
+
+def first_span(
+    law: Law, loss: Tensor, g: Tensor, z: Tensor, velocity: Tensor, longest: float
+) -> tuple[Reading, float]:
+    """At the start; and the time to lose all the loss, or to move by the size of the weights."""
+    sizes = torch.stack([velocity.norm(), z.norm()])
+    *numbers, speed, size = torch.cat([measured(law, loss, g, z[len(g) :]), sizes]).tolist()
+    if not math.isfinite(sum(numbers) + speed):
+        raise Halt(Status.NON_FINITE)
+    reading = Reading(*numbers)
+    spans = abs(reading.loss) / (reading.dissipation + 1e-300), (size or 1.0) / (speed + 1e-300)
+    return reading, min(span for span in (*spans, longest) if span > 0)
+
+
+def keep_trying(attempt: Callable[[], bool], has_room: Callable[[], bool]) -> None:
+    """Until an attempt at a step succeeds. One that fails, or overflows, shortens the next."""
+    failure = Status.STALLED
+    while has_room():
+        try:
+            if attempt():
+                return
+        except FloatingPointError:
+            failure = Status.NON_FINITE
+    raise Halt(failure)
 
 
 def loss_floor(initial_loss: float, dtype: torch.dtype) -> float:

@@ -20,7 +20,7 @@ from flowsim.networks.course import Course, Observers
 from flowsim.networks.dynamics import check_runs_on_tensors
 from flowsim.networks.modes import as_function
 from flowsim.networks.objective import Loss, Objective
-from flowsim.networks.plan import Options, schedule
+from flowsim.networks.plan import Options, check_tolerance
 from flowsim.networks.samples import as_samples
 from flowsim.networks.weights import Weights
 from flowsim.results.container import Tree
@@ -56,6 +56,7 @@ def _result(course: Course, objective: Objective, setup: Setup, facts: Tree) -> 
             for name, t in tensors
             if isinstance(t, Tensor) and t.dtype != torch.bfloat16
         },
+        method=course.method,
         resumption=None,
         **facts,
     )
@@ -100,7 +101,7 @@ def train(
         times: When to report the loss. The run ends at the last.
         maximize: The part of the model that ascends, which makes this a game.
         rtol: The relative accuracy of the loss at each of those times.
-        solver: "auto", or a method of torchdiffeq.
+        solver: "auto", "bdf", "chebyshev", or a method of torchdiffeq.
         step_size: For a fixed-step method. By default it is halved until the loss is accurate.
         confirm: Whether to solve again, to estimate the error and meet ``rtol``.
         target_loss: Stop when the loss falls to this.
@@ -137,7 +138,7 @@ def train(
     )
     weights, observers = Weights(model, maximize), Observers(dict(metrics or {}), callback)
     like = weights.parameters[0]
-    plan = schedule(flow, options, like.dtype, is_game=maximize is not None)
+    check_tolerance(options.rtol, like.dtype)
     with as_function(model, like.device, tf32):
         samples, x0 = as_samples(data, like), weights.read()
         check_runs_on_tensors(flow, x0.repeat(1 + len(flow.blocks)), len(x0))
@@ -147,7 +148,7 @@ def train(
         objective.choose_chunks(
             None if chunk_size is None else count("chunk_size", chunk_size), options.batch_size
         )
-        course = Course(flow, objective, options, plan, observers, x0)
+        course = Course(flow, objective, options, observers, x0)
         label, recipe = origin or (type(model).__name__, None)
         described = f"{label} ({len(x0):,} weights, {samples.size:,} samples)"
         stored = vars(options) | {"metrics": list(observers.metrics), "maximize": weights.maximized}
@@ -155,7 +156,6 @@ def train(
         is_plain = maximize is None and options.batch_size is None
         mu = known_mu(model, loss_fn, samples.targets, options.weight_decay) if is_plain else None
         facts = {
-            "method": plan.method,
             "dimension": len(x0),
             "samples": samples.size,
             "mu": mu,
