@@ -49,6 +49,8 @@ def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
 
 def array(name: str, value: Any, *ndims: int) -> Array:
     """A finite float copy of ``value``, with one of the given numbers of axes."""
+    if value is None:
+        raise InputError(f"{name} is missing")
     try:
         result = np.array(value, ndmin=1)
         result = result.astype(

@@ -10,7 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, number
+from flowsim.arguments import Array, InputError, number
+
+BOUND_TITLES = {
+    "sharp": "sharp bound",
+    "log-n": "ln n bound",
+    "supremum": "supremum",
+    "lemma1": "Lemma 1",
+    "claimed": "claimed time",
+}
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,14 @@ class Lemma1:
         """Lemma 1's bound, for every start."""
         return 1 / (self.a * (1 - self.gamma1)) + 1 / (self.b * (self.gamma2 - 1))
 
+    @property
+    def supremum(self) -> float:
+        """T(∞): the least bound for every start that the inequality allows."""
+        spread = self.gamma2 - self.gamma1
+        m = (1 - self.gamma1) / spread
+        scale = math.exp((m - 1) * math.log(self.a) - m * math.log(self.b))
+        return math.pi * scale / (spread * math.sin(math.pi * min(m, (self.gamma2 - 1) / spread)))
+
     def clock(self, v: ArrayLike) -> Array:
         """T(v), the exact settling time of V̇ = −rate(V) from v.
 
@@ -46,22 +62,18 @@ class Lemma1:
         a, b, low, high = self.a, self.b, self.gamma1, self.gamma2
         spread = high - low
         m = (1 - low) / spread
-        log_supremum = (m - 1) * math.log(a) - m * math.log(b)
-        supremum = (
-            math.pi
-            * math.exp(log_supremum)
-            / (spread * math.sin(math.pi * min(m, (high - 1) / spread)))
-        )
         with np.errstate(all="ignore"):
             log_v = np.log(np.asarray(v, dtype=float))
             log_w = math.log(b) - math.log(a) + spread * log_v
             argument = -np.exp(-np.abs(log_w))
             near = np.exp((1 - low) * log_v) / (a * (1 - low)) * hyp2f1(1, m, 1 + m, argument)
             far = np.exp((1 - high) * log_v - math.log(b)) / (high - 1)
-            return np.where(log_w <= 0, near, supremum - far * hyp2f1(1, 1 - m, 2 - m, argument))
+            return np.where(
+                log_w <= 0, near, self.supremum - far * hyp2f1(1, 1 - m, 2 - m, argument)
+            )
 
     def bounds(self, v0: float) -> dict[str, float]:
-        return {"lemma1": self.bound, "sharp": float(self.clock(v0))}
+        return {"sharp": float(self.clock(v0)), "supremum": self.supremum, "lemma1": self.bound}
 
     def __str__(self) -> str:
         return f"dV/dt <= -{self.a:.6g} V^{self.gamma1:.6g} - {self.b:.6g} V^{self.gamma2:.6g}"
@@ -94,10 +106,41 @@ class PowerDecay:
         return f"dV/dt <= -{self.a:.6g} V^{self.gamma:.6g}"
 
 
+@dataclass(frozen=True)
+class TimeBound:
+    """Every run settles by this time. It needs no Lyapunov function."""
+
+    time: float
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "time", number("time", self.time, 0))
+
+    def __str__(self) -> str:
+        return f"every run settles by t = {self.time:.9g}"
+
+
 Inequality = Lemma1 | PowerDecay
+Claim = Inequality | TimeBound
+
+_KINDS = {frozenset(kind.__annotations__): kind for kind in (Lemma1, PowerDecay, TimeBound)}
 
 
-def inequality_from_constants(constants: dict[str, float] | None) -> Inequality | None:
+def claim_from_constants(constants: dict[str, float] | None) -> Claim | None:
     if constants is None:
         return None
-    return PowerDecay(**constants) if "gamma" in constants else Lemma1(**constants)
+    if frozenset(constants) not in _KINDS:
+        raise InputError("a claim has a, b, gamma1 and gamma2; or a and gamma; or a time")
+    return _KINDS[frozenset(constants)](**constants)
+
+
+def log_n_bound(single: Lemma1, mu: float, components: int) -> float:
+    """For an element-wise flow whose inequality at μ = n = 1 is ``single``.
+
+    With uᵢ = rᵢ², −V̇ = Σ uᵢ·ρ(uᵢ), where ρ(u) = c1·u^(γ1−1) + c2·u^(γ2−1) is least at u*. The
+    components differ from one alone only while u* < Σ uᵢ < n·u*, and there ρ ≥ ρ(u*).
+    """
+    low, high = single.gamma1, single.gamma2
+    c1, c2 = single.a / 2**low, single.b / 2**high
+    turning = (c1 * (1 - low) / (c2 * (high - 1))) ** (1 / (high - low))
+    least = c1 * turning ** (low - 1) + c2 * turning ** (high - 1)
+    return (single.supremum + math.log(components) / (2 * least)) / mu

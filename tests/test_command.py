@@ -43,7 +43,7 @@ def test_the_table_and_the_json_give_the_library_s_numbers():
     [
         ("verify --f x^2/2 --x0 -3", 0),
         ("verify --f x^2/2 --x0 3 --claim 9,9,0.75,1.5", 3),
-        ("verify --f cosh(x) --x0 3", 4),
+        ("verify --f x^4 --x0 3", 4),
         ("verify --f x^2/2 --x0 3 --mu 5", 5),
         ("verify --problem rosenbrock --param n=3 --x0 1,2,3", 5),
         ("verify --flow minimax --f 'x^2 + 3*x*y - y^2/2' --maximize y --x0 1,2 --x0 -1e9,5", 0),

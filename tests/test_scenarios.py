@@ -116,7 +116,7 @@ def test_flags_replace_no_file_unasked(flag):
         ("1e-7", '"tight"', ["rtol", "'tight'"]),
         ("1e-7", "1e-7\nsolver = 'lsoda'", ["Did you mean 'LSODA'"]),
         ("[[1], [1e6]]", "[1, 2]", ["study 'check'", "x0"]),
-        ("x0 = [[1], [1e6]]", "", ["x0 or starts"]),
+        ("starts = {", "x0 = [1]\nstarts = {", ["x0 or starts"]),
         ('"gains"', '"CHECK"', ["name", "same"]),
         ('"gains"', '"../gains"', ["name"]),
         ("p = 3,", "p = 3,,", ["not valid TOML", "line 3"]),

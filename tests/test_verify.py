@@ -32,7 +32,11 @@ def test_an_attained_bound_holds(name, p, q, x0):
     assert (report.verdict, report.scope, report.mu_source) == ("holds", "all starts", "proved")
     assert report.sharp_bound == approx(tau(x0, p, q), rel=1e-8)
     assert report.settling_time == approx(report.sharp_bound, rel=1e-6)
-    assert report.bounds == {"lemma1": report.lemma1_bound, "sharp": report.sharp_bound}
+    assert report.bounds["supremum"] == approx(tau(math.inf, p, q), rel=1e-8)
+    assert (report.bounds["lemma1"], report.bounds["sharp"]) == (
+        report.lemma1_bound,
+        report.sharp_bound,
+    )
 
 
 def random_valid_case(seed):
@@ -60,6 +64,14 @@ def random_valid_case(seed):
 def test_no_false_alarm(seed):
     report = fs.verify(*random_valid_case(seed))
     assert report.verdict == "holds", report.message
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("first", [0, 150])
+def test_no_false_alarm_in_a_larger_sample(first):
+    verdicts = [fs.verify(*random_valid_case(seed)).verdict for seed in range(first, first + 150)]
+    assert set(verdicts) <= {"holds", "inconclusive"}
+    assert verdicts.count("holds") >= 0.99 * len(verdicts)
 
 
 def test_v_is_the_gap_and_never_rises():
@@ -192,11 +204,44 @@ def test_a_flat_minimum_does_not_hold(mu):
     assert report.settling_time is None
 
 
-def test_without_a_mu_the_times_are_still_reported():
-    report = fs.verify(GENFLOW, fs.expression("cosh(x)"), [2])
-    assert (report.verdict, report.lemma1_bound, report.mu_source) == ("inconclusive", None, None)
-    assert report.settling_time > report.time_to_tol > 0
-    assert "mu" in report.message
+def test_a_function_s_mu_is_estimated_and_never_holds():
+    problem = fs.function(
+        lambda x: x @ x + 3 * np.sin(x[0]) ** 2, lambda x: 2 * x + 3 * np.sin(2 * x)
+    )
+    report = fs.verify(GENFLOW, problem, [5])
+    assert (report.verdict, report.mu_source) == ("inconclusive", "estimated")
+    assert report.mu == approx(0.175531, rel=1e-5)
+    assert report.sharp_bound > report.settling_time > report.time_to_tol > 0
+
+
+@pytest.mark.parametrize(
+    ("formula", "x0", "sharp", "scope"),
+    [
+        ("cosh(x)", [2], 1, "all starts"),
+        ("x^2 + 3*sin(x)^2", [5], 0.175531, "a region"),
+        ("x - log(x)", [5], (4 / 5) ** 2 / 2 / (4 - math.log(5)), "a region"),
+        ("x^2/2 + y^4/4 - y^2/2", [0.1, 1.1], 1, "a region"),
+    ],
+)
+def test_a_formula_s_mu_is_proved(formula, x0, sharp, scope):
+    report = fs.verify(GENFLOW, fs.expression(formula), x0)
+    assert (report.verdict, report.mu_source, report.scope) == ("holds", "proved", scope)
+    assert 0.99 * sharp < report.mu <= sharp
+    if scope == "a region":
+        assert str(report.region) in report.findings["assumptions"].message
+        assert ((report.region.low < x0) & (x0 < report.region.high)).all()
+
+
+def test_a_saddle_below_the_start_refutes_every_mu():
+    report = fs.verify(GENFLOW, fs.expression("x^2/2 + y^4/4 - y^2/2"), [2, 1.1])
+    assert report.verdict == "not-applicable"
+    assert report.findings["assumptions"].point == approx([0, 0], abs=1e-9)
+
+
+def test_a_game_s_modulus_is_proved():
+    game = fs.expression("x^2 + cos(x) + x*y - y^2", maximize=["y"])
+    report = fs.verify(fs.flow("minimax"), game, [4, 2])
+    assert (report.verdict, report.scope, report.mu) == ("holds", "all starts", approx(1))
 
 
 def test_an_unfinished_run_is_inconclusive():

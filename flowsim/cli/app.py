@@ -1,11 +1,8 @@
 """The commands. The library is imported inside them, so that --help is quick."""
 
 import functools
-import json
-import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,16 +10,25 @@ from typing import Annotated, Any
 import typer
 
 import flowsim as fs
-from flowsim.cli.flags import (
-    Table,
-    assignments,
-    function_table,
-    given,
-    numbers,
-    option,
-    training_table,
-    values,
-    with_flags,
+from flowsim.cli import analysis_flags as analyses
+from flowsim.cli.conduct import BAD_INPUT, conduct, exit_for, present, print_json, worker_pool
+from flowsim.cli.flags import Table, given, option, with_flags
+from flowsim.cli.function_flags import (
+    claim_table,
+    flow_table,
+    grid_table,
+    problem_table,
+    search_table,
+    solver_table,
+    start_table,
+    system_table,
+)
+from flowsim.cli.network_flags import training_table
+
+_DYNAMICS = (flow_table, problem_table, system_table)
+_VERDICTS = (
+    "Exit codes: 0 holds, 2 bad input, 3 violated, 4 inconclusive, 5 not applicable, "
+    "130 interrupted."
 )
 
 app = typer.Typer(
@@ -32,10 +38,6 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-
-_BAD_INPUT, _FAILED_RUN, _INTERRUPTED = 2, 6, 130
-_VERDICT_CODES = {"holds": 0, "violated": 3, "inconclusive": 4, "not-applicable": 5}
-_PRECEDENCE = [_INTERRUPTED, 5, 3, _FAILED_RUN, 4, 0]
 
 Json = Annotated[bool, option("--json", "Print JSON instead of a table.")]
 Save = Annotated[Path | None, option("--save", "Store the result, as FILE.npz.", "FILE")]
@@ -67,99 +69,39 @@ def _command(name: str) -> Callable[[Callable[..., None]], Any]:
             except BrokenPipeError:  # Typer ends quietly, as `| head` expects
                 raise
             except (fs.InputError, OSError, ModuleNotFoundError) as error:
-                print(
-                    f"Error: {error}".replace("ask to overwrite it", "pass --overwrite"),
-                    file=sys.stderr,
+                from flowsim.results.files import FileInTheWay
+
+                is_file = isinstance(error, FileInTheWay)
+                shown = (
+                    FileInTheWay(vars(error)["reason"], "pass --overwrite") if is_file else error
                 )
-                raise typer.Exit(_BAD_INPUT) from None
+                print(f"Error: {shown}", file=sys.stderr)
+                raise typer.Exit(BAD_INPUT) from None
 
         return app.command(name)(reporting)
 
     return register
 
 
-def _print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, allow_nan=False))
+def _study_command(action: str, help: str, *tables: Callable[..., Table]) -> None:
+    def command(
+        table: Table,
+        as_json: Json = False,
+        save: Save = None,
+        plot: Plot = None,
+        panels: Panels = None,
+        overwrite: Overwrite = False,
+    ) -> None:
+        usual = ["loss", "cost"] if plot and action == "train" else None
+        table |= given(action=action, plots=panels or usual)
+        conduct(table, (save, None, plot), overwrite, as_json)
 
-
-def _exit_code(result: Any) -> int:
-    if result.interrupted:
-        return _INTERRUPTED
-    if isinstance(result, fs.Report):
-        return _VERDICT_CODES[result.verdict]
-    if isinstance(result, fs.Training):
-        succeeded = result.is_complete
-    elif isinstance(result, fs.Sweep):
-        succeeded = bool((result.has_status("settled") | result.has_status("horizon")).all())
-    else:
-        runs = result.runs if isinstance(result, fs.RunGroup) else [result]
-        succeeded = all(run.status in ("settled", "horizon") for run in runs)
-    return 0 if succeeded else _FAILED_RUN
-
-
-def _exit_for(results: Iterable[Any]) -> typer.Exit:
-    return typer.Exit(min(map(_exit_code, results), key=_PRECEDENCE.index))
-
-
-@contextmanager
-def _workers(processes: int | None, scheduler: str | None) -> Iterator[Any]:
-    if scheduler is None:
-        yield processes
-        return
-    if processes is not None:
-        raise fs.InputError("give either --workers or --scheduler")
-    from flowsim.arguments import missing_extra
-
-    with missing_extra("dask"):
-        from distributed import Client
-    with Client(scheduler) as client:
-        yield client
-
-
-def _present(result: Any, files: Any, kinds: list[str] | None, overwrite: bool, data: Any) -> None:
-    """Print ``data`` as JSON, or else the summary; and write the table and figure."""
-    from flowsim.studies.outputs import export
-
-    if data is None:
-        print(result)
-    else:
-        _print_json(data)
-    export(
-        files, [(result, kind) for kind in kinds] if kinds else [(result, None)], None, overwrite
-    )
-
-
-def _conduct(
-    table: Table,
-    paths: tuple[Path | None, ...],
-    overwrite: bool,
-    as_json: bool,
-    workers: Any = None,
-    **shown: Any,
-) -> None:
-    from flowsim.studies.outputs import Files, Task
-    from flowsim.studies.schema import validated_study
-
-    study, files = validated_study(table), Files(*paths)
-    if study.plots and files.figure is None:
-        raise fs.InputError("--panel goes with --plot FILE")
-    # torchrun sets these. Each process trains, and the first one speaks.
-    is_shared = study.action == "train" and int(os.environ.get("WORLD_SIZE", 1)) > 1
-    task = Task(study.job(Path(), is_shared), files.result, overwrite)
-    files.check(overwrite)
-    result: Any = task.perform(workers, sys.stderr.isatty())
-    if is_shared and os.environ["RANK"] != "0":
-        return
-    # Half a table or figure would stand in the way of the same command, when it resumes.
-    files = Files() if result.interrupted else files
-    _present(
-        result, files, table.get("plots"), overwrite, result.to_dict(**shown) if as_json else None
-    )
-    raise _exit_for([result])
+    command.__doc__ = help
+    _command(action)(with_flags(*tables)(command))
 
 
 @_command("simulate")
-@with_flags(function_table)
+@with_flags(*_DYNAMICS, start_table, solver_table)
 def simulate(
     table: Table,
     as_json: Json = False,
@@ -174,46 +116,21 @@ def simulate(
     Exit codes: 0 settled or reached --t-end, 2 bad input, 6 failed, 130 interrupted.
     """
     table |= given(action="simulate", plots=panels)
-    _conduct(table, (save, None, plot), overwrite, as_json or path, path=path)
+    conduct(table, (save, None, plot), overwrite, as_json or path, path=path)
 
 
-@_command("verify")
-@with_flags(function_table)
-def verify(
-    table: Table,
-    claim: Annotated[
-        str | None, option("--claim", "Check your own constants for Lemma 1.", "A,B,G1,G2")
-    ] = None,
-    as_json: Json = False,
-    save: Save = None,
-    plot: Plot = None,
-    panels: Panels = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Check a flow's guarantee against its runs.
-
-    Exit codes: 0 holds, 2 bad input, 3 violated, 4 inconclusive, 5 not applicable,
-    130 interrupted.
-    """
-    if claim is not None:
-        if len(constants := numbers("--claim", claim)) != 4:
-            raise fs.InputError(f"--claim must be four numbers, a,b,gamma1,gamma2, not {claim!r}")
-        table["claim"] = dict(zip(("a", "b", "gamma1", "gamma2"), constants, strict=True))
-    _conduct(table | given(action="verify", plots=panels), (save, None, plot), overwrite, as_json)
+_study_command(
+    "verify",
+    "Check a flow's guarantee, or a claim of yours.\n\n"
+    f"With no start, search for the worst one.\n\n{_VERDICTS}",
+    *(*_DYNAMICS, claim_table, start_table, search_table, solver_table),
+)
 
 
 @_command("sweep")
-@with_flags(function_table)
+@with_flags(*_DYNAMICS, start_table, grid_table, solver_table)
 def sweep(
     table: Table,
-    grid: Annotated[
-        list[str] | None,
-        option(
-            "--grid",
-            "A parameter to vary, as in p=3,10 or q=1.1:1.9:9. May be repeated.",
-            "NAME=VALUES",
-        ),
-    ] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
@@ -230,30 +147,44 @@ def sweep(
     Exit codes: 0 every run settled or reached --t-end, 2 bad input, 6 some failed,
     130 interrupted.
     """
-    table |= given(action="sweep", grid=assignments("--grid", grid, values), plots=panels)
-    with _workers(workers, scheduler) as pool:
-        _conduct(table, (save, csv, plot), overwrite, as_json, pool)
+    table |= given(action="sweep", plots=panels)
+    with worker_pool(workers, scheduler) as pool:
+        conduct(table, (save, csv, plot), overwrite, as_json, pool)
 
 
-@_command("train")
-@with_flags(training_table)
-def train(
-    table: Table,
-    as_json: Json = False,
-    save: Save = None,
-    plot: Plot = None,
-    panels: Panels = None,
-    overwrite: Overwrite = False,
-) -> None:
-    """Train a network along a flow.
-
-    With --save, the same command resumes a run that was stopped. Under torchrun, the processes
-    share the data.
-
-    Exit codes: 0 finished, 2 bad input, 6 failed or not accurate, 130 interrupted.
-    """
-    table |= given(action="train", plots=panels or (plot and ["loss", "cost"]))
-    _conduct(table, (save, None, plot), overwrite, as_json)
+_study_command(
+    "certify",
+    f"Prove, estimate or refute an objective's mu and L.\n\n{_VERDICTS}",
+    *(problem_table, analyses.box_table, analyses.certify_table),
+)
+_study_command(
+    "critical-points",
+    "Find and classify an objective's critical points.",
+    *(problem_table, analyses.box_table),
+)
+_study_command(
+    "escape",
+    f"Hold the time near a saddle against Theorem 3.\n\n{_VERDICTS}",
+    *(flow_table, problem_table, analyses.escape_table, solver_table),
+)
+_study_command(
+    "design",
+    f"Choose the gains that meet a time budget.\n\n{_VERDICTS}",
+    *(flow_table, problem_table, analyses.design_table, search_table, solver_table),
+)
+_study_command(
+    "disturb",
+    "Measure where a disturbed flow settles.",
+    *(*_DYNAMICS, start_table, analyses.disturb_table),
+)
+_study_command(
+    "train",
+    "Train a network along a flow.\n\n"
+    "With --save, the same command resumes a run that was stopped. Under torchrun, the processes "
+    "share the data.\n\n"
+    "Exit codes: 0 finished, 2 bad input, 6 failed or not accurate, 130 interrupted.",
+    *(flow_table, training_table, solver_table),
+)
 
 
 @_command("run")
@@ -277,19 +208,19 @@ def run(
     from flowsim.studies.scenario_run import ScenarioRun
 
     running, results = ScenarioRun(file, out, plot, overwrite), {}
-    with _workers(workers, scheduler) as pool:
+    with worker_pool(workers, scheduler) as pool:
         for name, result in running.results(pool, sys.stderr.isatty()):
             results[name] = result
             if not as_json:
                 print(f"== {name} ==\n{result}\n", flush=True)
     if as_json:
-        _print_json({name: result.to_dict() for name, result in results.items()})
+        print_json({name: result.to_dict() for name, result in results.items()})
     for path in running.kept:
         print(f"Kept the earlier {path}; pass --overwrite to replace it.", file=sys.stderr)
     print(f"Results: {running.folder}", file=sys.stderr)
     if running.figure.exists():
         print(f"Figure: {running.figure}", file=sys.stderr)
-    raise _exit_for(results.values())
+    raise exit_for(results.values())
 
 
 @_command("show")
@@ -317,8 +248,8 @@ def show(
         if not isinstance(result, fs.Training) or any(files):
             raise fs.InputError("--verify goes with a training run, and writes no files")
         result = fs.verify(result)
-    _present(result, files, panels, overwrite, result.to_dict() if as_json else None)
-    raise typer.Exit(_VERDICT_CODES[result.verdict] if check else 0)
+    present(result, files, panels, overwrite, result.to_dict() if as_json else None)
+    raise exit_for([result]) if check else typer.Exit(0)
 
 
 class Listing(StrEnum):
@@ -338,6 +269,6 @@ def list_names(
 
     groups = {title: rows for title, rows in listings().items() if only in (None, title)}
     if as_json:
-        _print_json(groups)
+        print_json(groups)
     else:
         print(as_text([part for title, rows in groups.items() for part in (title.title(), rows)]))

@@ -14,9 +14,9 @@ Map = Callable[[Array], Array]
 _SIGNATURE = ctypes.CFUNCTYPE(None, ctypes.c_ssize_t, ctypes.c_ssize_t)
 
 
-def difference_jacobian(function: Map, point: Array, value: Array) -> Array:
-    """Forward differences, good to about 1e-8."""
-    shifted = point + np.diag(1.5e-8 * np.maximum(np.abs(point), 1.0))
+def difference_jacobian(function: Map, point: Array, value: Array, unit: float = 1.0) -> Array:
+    """Forward differences, good to about 1e-8 if the function bends on the scale of ``unit``."""
+    shifted = point + np.diag(1.5e-8 * np.maximum(np.abs(point), unit))
     steps = shifted.diagonal() - point
     return (np.array([function(row) for row in shifted]) - value).T / steps
 

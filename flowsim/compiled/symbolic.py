@@ -28,7 +28,16 @@ class Bracket(sympy.Function):
         return sympy.S.One
 
 
-class AbsPower(sympy.Function):
+class _KinkedPower(sympy.Function):
+    @classmethod
+    def eval(cls, u: Expr, k: Expr) -> Expr | None:
+        if not u.is_number:
+            return None
+        size = max(u, 0) if cls is RampPower else abs(u)
+        return sympy.Float(size) ** k * (1 if cls is AbsPower else sympy.sign(u)) if size else 0 * u
+
+
+class AbsPower(_KinkedPower):
     """|u|^k. SymPy's own Abs would differentiate to DiracDelta, and to 0/0 at u = 0."""
 
     def fdiff(self, argindex: int = 1) -> Expr:
@@ -36,7 +45,7 @@ class AbsPower(sympy.Function):
         return k * SignedPower(u, k - 1)
 
 
-class SignedPower(sympy.Function):
+class SignedPower(_KinkedPower):
     """sign(u)·|u|^k."""
 
     def fdiff(self, argindex: int = 1) -> Expr:
@@ -44,7 +53,7 @@ class SignedPower(sympy.Function):
         return k * AbsPower(u, k - 1)
 
 
-class RampPower(sympy.Function):
+class RampPower(_KinkedPower):
     """max(u, 0)^k, which is 0 for u ≤ 0 whatever k is."""
 
     def fdiff(self, argindex: int = 1) -> Expr:
@@ -157,6 +166,8 @@ class _Writer:
 
     def _signed_power(self, base: int, exponent: Expr) -> int:
         sign = self.emit(Op.SIGN, base)
+        if exponent == 0:
+            return sign
         # Raising to sign²·k gives 0⁰ = 1 at zero, where a negative k would give 0·inf.
         guarded = self.emit(Op.MULTIPLY, self.emit(Op.ABS, sign), self.write(exponent))
         return self.emit(Op.MULTIPLY, sign, self.emit(Op.POWER, self.emit(Op.ABS, base), guarded))

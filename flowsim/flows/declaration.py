@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, array
+from flowsim.arguments import Array, InputError, array, call_checked
 from flowsim.bounds import Inequality
 from flowsim.flows.law import Law
 from flowsim.problems.base import Problem
@@ -46,6 +46,7 @@ class Guarantee:
             convex-concave game.
         source: Where the claim comes from.
         proved: Whether the claim is a theorem. Only then can a verdict cover all starts.
+        further_bounds: Gives more bounds on every start's settling time, by name, from μ and n.
     """
 
     inequality: Callable[[float, int], Inequality]
@@ -53,6 +54,7 @@ class Guarantee:
     needs: Literal["pl", "convex-concave"] = "pl"
     source: str = "the flow's guarantee"
     proved: bool = False
+    further_bounds: Callable[[float, int], dict[str, float]] | None = None
 
     def __post_init__(self) -> None:
         if self.needs not in ("pl", "convex-concave"):
@@ -73,22 +75,22 @@ class Form:
         return State(t=t, g=g, **blocks)
 
     def drive_at(self, state: State) -> Array:
-        return _joined(self.drive(state))
+        return joined(self.drive(state))
 
     def field_at(self, state: State, u: Array) -> Array:
         """ż, for a flat u. The declaration gets u in the same parts as it gave r."""
         parts = self.drive(state)
         if isinstance(parts, tuple):
             ends = np.cumsum([np.size(part) for part in parts])
-            velocity = _joined(self.field(state, tuple(np.split(u, ends[:-1]))))
+            velocity = joined(self.field(state, tuple(np.split(u, ends[:-1]))))
         else:
-            velocity = _joined(self.field(state, u))
+            velocity = joined(self.field(state, u))
         if len(velocity) != (expected := len(state.x) * (1 + len(self.blocks))):
             raise InputError(f"the flow's field must give {expected} values, not {len(velocity)}")
         return velocity
 
 
-def _joined(parts: Any) -> Array:
+def joined(parts: Any) -> Array:
     return np.hstack(parts) if isinstance(parts, tuple) else np.ravel(parts)
 
 
@@ -129,6 +131,22 @@ class Flow:
         return None if self.builder is None else {"name": self.name, **self.parameters}
 
     @property
+    def problem(self) -> Problem | None:
+        """A `system` has its own."""
+        return None
+
+    @property
+    def lyapunov(self) -> Callable[[State], Any] | None:
+        """The V of a claim about this flow."""
+        return self.guarantee.lyapunov if self.guarantee else gap
+
+    def varied(self, changes: Mapping[str, Any]) -> "Flow":
+        """With some of its parameters changed."""
+        if self.builder is None:
+            raise InputError("only a flow from flowsim.flow has parameters to change")
+        return built_flow(self.name, self.builder, {**self.parameters, **changes})
+
+    @property
     def form(self) -> Form:
         return Form(self.drive, self.field, tuple(self.blocks))
 
@@ -160,3 +178,12 @@ class Flow:
     def __repr__(self) -> str:
         shown = {k: f"{v:.12g}" if isinstance(v, float) else v for k, v in self.parameters.items()}
         return f"{self.name}({', '.join(f'{key}={value}' for key, value in shown.items())})"
+
+
+def built_flow(name: str, builder: Callable[..., Flow], parameters: Mapping[str, Any]) -> Flow:
+    built, arguments = call_checked(f"flow {name!r}", builder, parameters)
+    if not isinstance(built, Flow):
+        raise InputError(f"the function registered as {name!r} must return a flowsim.Flow")
+    named = dataclasses.replace(built, name=name, parameters=arguments)
+    object.__setattr__(named, "builder", builder)
+    return named

@@ -4,11 +4,12 @@
 Φ(r) = φ(‖r‖)·r/‖r‖ by norm. Neither has an epsilon, which would remove finite-time settling.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from flowsim.arguments import InputError, number
-from flowsim.bounds import Lemma1
-from flowsim.flows.declaration import Flow, Guarantee, State
+from flowsim.bounds import Lemma1, log_n_bound
+from flowsim.flows.declaration import Flow, Guarantee, State, gap
 from flowsim.flows.law import Law
 from flowsim.flows.registry import register_flow
 
@@ -34,11 +35,25 @@ def _lemma1(law: Law, mu: float, components: int = 1, factor: float = 1) -> Lemm
         ) from None
 
 
+def _element_wise(
+    law: Law, modulus: Callable[[float], float], blocks: int, lyapunov: Any, source: str
+) -> Guarantee:
+    return Guarantee(
+        lambda mu, n: _lemma1(law, modulus(mu), blocks * n),
+        lyapunov,
+        source=source,
+        proved=True,
+        further_bounds=lambda mu, n: {
+            "log-n": log_n_bound(_lemma1(law, 1), modulus(mu), blocks * n)
+        },
+    )
+
+
 @register_flow("genflow")
 def genflow(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> Flow:
     """GenFlow: each coordinate of the gradient is rescaled by itself."""
     law = fixed_time_law(p, q, c1, c2)
-    guarantee = Guarantee(lambda mu, n: _lemma1(law, mu, n), source="Theorem 1", proved=True)
+    guarantee = _element_wise(law, lambda mu: mu, 1, gap, "Theorem 1")
     return Flow(law, guarantee=guarantee, equation="x' = -φ(g)")
 
 
@@ -59,9 +74,7 @@ def _energy(s: State) -> Any:
 def genflow_m(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> Flow:
     """GenFlow(M): GenFlow with momentum, which must vanish too."""
     law = fixed_time_law(p, q, c1, c2)
-    guarantee = Guarantee(
-        lambda mu, n: _lemma1(law, min(1, mu), 2 * n), _energy, source="Theorem 2", proved=True
-    )
+    guarantee = _element_wise(law, lambda mu: min(1, mu), 2, _energy, "Theorem 2")
     equation = "x' = -v - φ(g),  v' = g - φ(v)"
     return Flow(law, _gradient_and_momentum, _momentum_field, ("v",), guarantee, equation)
 

@@ -45,6 +45,10 @@ class Law:
         """The gain on the sign: |u| just off r = 0."""
         return math.fsum(gain for gain, exponent in self.terms if exponent == 0)
 
+    def component_terms(self) -> list[Sequence[tuple[float, float]]]:
+        """The terms of each component of r, or just once if all have the same."""
+        return [self.terms]
+
     def magnitudes(self, r: Array) -> Array:
         """|r| along the last axis, in a shape that broadcasts against r."""
         return (
@@ -64,3 +68,25 @@ class Law:
     def __call__(self, r: Array) -> Array:
         magnitude = self.magnitudes(r)
         return r / np.where(magnitude > 0, magnitude, 1.0) * self.strength(magnitude)
+
+
+@dataclass(frozen=True)
+class MixedLaw(Law):
+    """uᵢ = sign(rᵢ)·|rᵢ|^exponentsᵢ. For one magnitude alone, the extreme exponents stand in."""
+
+    exponents: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, exponents: Sequence[float]) -> "MixedLaw":
+        return cls([(1, min(exponents)), (1, max(exponents))], exponents=tuple(exponents))
+
+    def component_terms(self) -> list[Sequence[tuple[float, float]]]:
+        return [[(1.0, exponent)] for exponent in self.exponents]
+
+    def strength(self, magnitude: Any) -> Any:
+        if np.ndim(magnitude):
+            return magnitude ** np.array(self.exponents)
+        return super().strength(magnitude)
+
+    def elasticity(self, magnitude: Any) -> Any:
+        return np.array(self.exponents) if np.ndim(magnitude) else super().elasticity(magnitude)

@@ -1,11 +1,10 @@
 """Flows by name."""
 
-import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from flowsim.arguments import InputError, call_checked, look_up
-from flowsim.flows.declaration import Flow
+from flowsim.arguments import InputError, look_up
+from flowsim.flows.declaration import Flow, built_flow
 
 Builder = Callable[..., Flow]
 
@@ -33,20 +32,12 @@ def flow_names() -> list[str]:
 
 def flow(name: str, **parameters: Any) -> Flow:
     """The registered flow ``name``, for example ``flow("genflow", p=10, q=1.98)``."""
-    return _build(name, look_up("flow", name, FLOWS), parameters)
+    return built_flow(name, look_up("flow", name, FLOWS), parameters)
 
 
-def varied_flow(flow: Flow, changes: Mapping[str, Any]) -> Flow:
-    """A registered flow with some of its parameters changed."""
-    if not changes or flow.builder is None:
-        return flow
-    return _build(flow.name, flow.builder, {**flow.parameters, **changes})
-
-
-def _build(name: str, builder: Builder, parameters: Mapping[str, Any]) -> Flow:
-    built, arguments = call_checked(f"flow {name!r}", builder, parameters)
-    if not isinstance(built, Flow):
-        raise InputError(f"the function registered as {name!r} must return a flowsim.Flow")
-    named = dataclasses.replace(built, name=name, parameters=arguments)
-    object.__setattr__(named, "builder", builder)
-    return named
+def related_flow(other: Flow | str | Mapping[str, Any], first: Flow) -> Flow:
+    """``other``, which if it is a name alone takes those of its parameters that ``first`` has."""
+    if isinstance(other, Flow | Mapping):
+        return other if isinstance(other, Flow) else flow(**other)
+    usual = flow(other)
+    return usual.varied({k: v for k, v in first.parameters.items() if k in usual.parameters})

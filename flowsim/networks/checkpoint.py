@@ -10,7 +10,7 @@ import torch
 from flowsim.networks.course import Course
 from flowsim.networks.objective import Objective
 from flowsim.results.container import Tree, same_tree
-from flowsim.results.files import FileName, Pacer, check_target
+from flowsim.results.files import FileInTheWay, FileName, Pacer, check_target
 from flowsim.results.reading import load
 from flowsim.results.training import Training
 
@@ -34,18 +34,16 @@ class Checkpoint:
         file, course = self._file, self._course
         if overwrite or not Path(file).is_file():
             return check_target(file, overwrite)
-        earlier, advice = load(file), "choose another name, or ask to overwrite it"
+        earlier = load(file)
         state: Tree | None = getattr(earlier, "resumption", None)
         if state is None or not same_tree(earlier.inputs, inputs):
-            raise FileExistsError(f"{file} is no checkpoint of a run with these inputs; {advice}")
+            raise FileInTheWay(f"{file} is no checkpoint of a run with these inputs")
         present = course.x0.numpy(force=True)
         if not any(np.array_equal(present, state.get(name, ())) for name in ("x0", "x", "left_at")):
-            raise FileExistsError(
-                f"{file} began at other weights; seed the model as before, {advice}"
-            )
+            raise FileInTheWay(f"{file} began at other weights (is the model seeded as before?)")
         x0 = torch.from_numpy(state["x0"]).to(course.x0)
         if not np.allclose(self._objective.fingerprint(x0), state["fingerprint"], 1e-5, 0):
-            raise FileExistsError(f"the model, loss or data have changed since {file}; {advice}")
+            raise FileInTheWay(f"the model, loss or data have changed since {file}")
         course.x0, course.initial_loss, self._is_ours = x0, earlier.initial_loss, True
         self._fingerprint = state["fingerprint"]
         return course.restore(state, earlier.method)

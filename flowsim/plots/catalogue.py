@@ -8,15 +8,16 @@ from matplotlib.axes import Axes
 
 from flowsim.arguments import look_up
 from flowsim.plots.arrivals import plot_arrivals
+from flowsim.plots.constants import plot_certificate
 from flowsim.plots.distance import plot_distance
 from flowsim.plots.envelope import plot_envelope
 from flowsim.plots.losses import plot_loss, plot_metrics
 from flowsim.plots.maps import plot_map
+from flowsim.plots.neighbourhood import plot_disturbance
 from flowsim.plots.paths import plot_paths
-from flowsim.results.base import Result
-from flowsim.results.report import Report
-from flowsim.results.table import Sweep
-from flowsim.results.training import Training
+from flowsim.plots.saddles import plot_critical_points, plot_escape
+from flowsim.plots.worst import plot_worst_case
+from flowsim.results.base import PLOTS_OF, Result
 
 PLOTS: dict[str, Callable[..., Axes]] = {
     "paths": plot_paths,
@@ -27,15 +28,21 @@ PLOTS: dict[str, Callable[..., Axes]] = {
     "loss": plot_loss,
     "cost": functools.partial(plot_loss, against="evaluations"),
     "metrics": plot_metrics,
+    "worst-case": plot_worst_case,
+    "ratio": plot_certificate,
+    "points": plot_critical_points,
+    "escape": plot_escape,
+    "flows": functools.partial(plot_escape, flows=True),
+    "neighbourhood": plot_disturbance,
 }
 
 
 def _usual_kind(result: Result) -> str:
-    if isinstance(result, Training):
-        return "loss"
-    if isinstance(result, Sweep):
-        return "map" if result.grid else "distance"
-    return "envelope" if isinstance(result, Report) else "paths"
+    inputs = result.inputs
+    if inputs.get("grid"):
+        return "map"
+    is_about_time = inputs["action"] == "verify" and "time" in (inputs["claim"] or ())
+    return "paths" if is_about_time else PLOTS_OF[inputs["action"]][0]
 
 
 def draw(result: Result, kind: str | None, ax: Axes | None, **options: Any) -> Axes:

@@ -59,7 +59,7 @@ def plot_distance(result: Result, ax: Axes | None = None, time: str | None = Non
     untimed = distances[~timed]
     text = f"{len(untimed):,} without a {title}"
     mark_untimed(ax, untimed[:: 1 + len(untimed) // _MAX_POINTS], style.color, text)
-    if isinstance(result, Report) and result.inequality is not None and title == "settling time":
+    if isinstance(result, Report) and "sharp" in result.bounds and title == "settling time":
         ax.plot(
             distances,
             np.atleast_1d(np.array(result.sharp_bound, float)),

@@ -6,8 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from flowsim.arguments import InputError
-from flowsim.plots.style import INK, axes_or_new, label, legend, style_of
+from flowsim.bounds import Inequality
+from flowsim.plots.style import INK, axes_or_new, label, legend, required, style_of
 from flowsim.results.report import Case, Report
+from flowsim.results.verdicts import worst
 
 _MAX_CURVES = 8
 
@@ -22,7 +24,11 @@ def _draw_case(ax: Axes, report: Report, case: Case, floor: float) -> None:
             settled, floor, ls="", **style._asdict(), label="settling time", clip_on=False, zorder=4
         )
     ax.plot(t, v, color=style.color, label=f"V(t), {report.setup.flow_name}")
-    if report.inequality is not None and "sharp" in case.bounds and floor < case.v[0] < math.inf:
+    if (
+        isinstance(report.inequality, Inequality)
+        and "sharp" in case.bounds
+        and floor < case.v[0] < math.inf
+    ):
         levels = np.geomspace(case.v[0], floor, 400)
         clock = report.inequality.clock(levels)
         ax.plot(clock[0] - clock, levels, "--", color=INK, linewidth=1, label="envelope")
@@ -41,14 +47,18 @@ def _draw_case(ax: Axes, report: Report, case: Case, floor: float) -> None:
 
 def plot_envelope(report: Report, ax: Axes | None = None) -> Axes:
     """V(t) under its envelope, with the bounds marked. Of many starts, eight span the times."""
-    if not isinstance(report, Report):
-        raise InputError(f"the envelope plot needs the report of verify, not {report!r}")
+    required(report, Report, "envelope", "verify")
+    if not any(case.v.any() for case in report.cases) and report.setup.flow_name == "system":
+        raise InputError("the envelope plot needs the system's Lyapunov function")
     ax = axes_or_new(ax)
     ranked = sorted(report.cases, key=lambda case: -case.run.stop_time)
     cases = [
         ranked[k]
         for k in np.unique(np.linspace(0, len(ranked) - 1, _MAX_CURVES).round().astype(int))
     ]
+    start = () if report.counterexample is None else report.counterexample
+    broken = [case for case in report.cases if case.run.x0.tolist() == np.ravel(start).tolist()]
+    cases += broken[:1]
     values = np.concatenate([case.v[case.t <= case.run.stop_time] for case in cases])
     values = values[(values > 0) & (values < math.inf)] if (values > 0).any() else np.ones(1)
     floor = max(
@@ -62,6 +72,12 @@ def plot_envelope(report: Report, ax: Axes | None = None) -> Axes:
     ax.set(yscale="log", ylim=(floor, top))
     for case in cases:
         _draw_case(ax, report, case, floor)
+    for case in broken[:1]:
+        if (t := worst(case.findings.values()).t) is not None:
+            v = max(np.interp(t, case.t, case.v), floor)
+            ax.plot(
+                t, v, "X", color="#D55E00", ms=9, label="the claim fails", clip_on=False, zorder=5
+            )
     reach = ax.dataLim.x1 if ax.dataLim.x1 > 0 else 1.0
     if (bound := report.lemma1_bound) is not None and bound < 3 * reach:
         ax.axvline(bound, color=INK, linestyle=":", label=f"Lemma 1: {bound:.4g}")

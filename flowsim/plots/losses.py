@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 
 from flowsim.arguments import InputError, look_up
 from flowsim.plots.columns import is_wide
-from flowsim.plots.style import axes_or_new, label, legend, style_of
+from flowsim.plots.style import axes_or_new, label, legend, required, style_of
 from flowsim.results.training import Training
 
 _AXES = {"time": ("t", "flow time t"), "evaluations": ("evaluations", "gradient evaluations")}
@@ -14,8 +14,7 @@ _LINES = ["-", "--", ":", "-."]
 
 
 def _curve_options(training: Training, plot: str) -> dict[str, Any]:
-    if not isinstance(training, Training):
-        raise InputError(f"the {plot} plot needs the result of train, not {training!r}")
+    required(training, Training, plot, "train")
     return {**style_of(training.setup)._asdict(), "ms": 4, "markevery": 1 + len(training.t) // 25}
 
 

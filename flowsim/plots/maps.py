@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from flowsim.arguments import Array, InputError, look_up
 from flowsim.plots.columns import chosen_times, is_wide
-from flowsim.plots.style import axes_or_new, label, legend, mark_untimed, style_of
+from flowsim.plots.style import axes_or_new, label, legend, mark_untimed, plain_log_ticks, style_of
 from flowsim.results.table import Sweep
 
 
@@ -29,15 +28,6 @@ def _is_geometric(values: Array) -> bool:
         return False
     plain, logs = np.diff(values), np.diff(np.log(values))
     return bool(logs.max() / logs.sum() < plain.max() / plain.sum())
-
-
-def _plain_log_ticks(axis: Any, values: Array) -> None:
-    if values.max() < 1000 * values.min():
-        axis.set_major_locator(
-            LogLocator(subs=(1, 2, 3, 5) if values.max() < 100 * values.min() else (1, 3))
-        )
-        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-        axis.set_minor_formatter(NullFormatter())
 
 
 def _slowest(sweep: Sweep, times: Array, names: Sequence[str]) -> tuple[list[Array], Array]:
@@ -61,7 +51,7 @@ def _draw_mesh(ax: Axes, axes: list[Array], table: Array, title: str) -> None:
     )
     bar = ax.figure.colorbar(mesh, ax=ax, label=title)
     if norm == "log":
-        _plain_log_ticks(bar.ax.yaxis, table[np.isfinite(table)])
+        plain_log_ticks(bar.ax.yaxis, table[np.isfinite(table)])
     if np.isnan(table).any():
         hatching: dict[str, Any] = {"facecolor": "white", "edgecolor": "0.6", "hatch": "///"}
         ax.patch.set(**hatching)
@@ -95,7 +85,7 @@ def plot_map(
     ):
         if _is_geometric(values):
             set_scale("log")
-            _plain_log_ticks(axis, values)
+            plain_log_ticks(axis, values)
     if len(names) == 2:
         _draw_mesh(ax, axes, table, title)
     else:

@@ -22,7 +22,7 @@ def _curve(run: Run, columns: list[int]) -> Array:
     return states if len(columns) == 2 else np.column_stack([run.path.times(positions), states])
 
 
-def _draw_contours(ax: Axes, landscape: Landscape, swapped: bool) -> None:
+def draw_contours(ax: Axes, landscape: Landscape, swapped: bool) -> None:
     for earlier in [artist for artist in ax.collections if artist.get_gid() == _CONTOURS]:
         covered = ax.dataLim.contains(landscape.x[0], landscape.y[0]) and ax.dataLim.contains(
             landscape.x[-1], landscape.y[-1]
@@ -60,7 +60,7 @@ def plot_paths(
     ax, style, columns = axes_or_new(ax), style_of(setup), list(map(setup.variables.index, names))
     landscape = setup.landscape(np.vstack([run.x for run in runs])) if len(names) == 2 else None
     if landscape is not None:
-        _draw_contours(ax, landscape, swapped=columns == [1, 0])
+        draw_contours(ax, landscape, swapped=columns == [1, 0])
     for curve in (_curve(run, columns) for run in runs):
         ax.plot(*curve.T, **style._asdict(), markevery=[0], ms=5, label=setup.flow_name)
         ax.plot(*curve[-1], "*", color=INK, ms=9, label="end", zorder=3)

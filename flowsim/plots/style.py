@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from flowsim.arguments import Array, InputError
 from flowsim.results.group import RunGroup
@@ -39,9 +40,17 @@ _OTHER_STYLES = [
 ]
 
 
+def named_style(name: str) -> Style:
+    return _STYLES.get(name, _OTHER_STYLES[zlib.crc32(name.encode()) % len(_OTHER_STYLES)])
+
+
 def style_of(setup: Setup) -> Style:
-    other = _OTHER_STYLES[zlib.crc32(setup.flow_name.encode()) % len(_OTHER_STYLES)]
-    return _STYLES.get(setup.flow_name, other)
+    return named_style(setup.flow_name)
+
+
+def required(result: Any, kind: type, plot: str, maker: str) -> None:
+    if not isinstance(result, kind):
+        raise InputError(f"the {plot} plot needs the result of {maker}, not {result!r}")
 
 
 def runs_of(result: Any, plot: str) -> Sequence[Run]:
@@ -60,17 +69,29 @@ def axes_or_new(ax: Axes | None) -> Axes:
     return plt.subplots(figsize=(5.2, 4), layout="constrained")[1]
 
 
+def plain_log_ticks(axis: Any, values: Array) -> None:
+    if values.max() < 1000 * values.min():
+        axis.set_major_locator(
+            LogLocator(subs=(1, 2, 3, 5) if values.max() < 100 * values.min() else (1, 3))
+        )
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        axis.set_minor_formatter(NullFormatter())
+
+
 def label(ax: Axes, setup: Setup, x: str, y: str) -> None:
     """Title and axis labels. A user's text is never read as mathematics."""
     lines = [setup.flow.replace(", c1=1, c2=1)", ")"), setup.problem]
     lines = [
         line if len(line) <= 56 else textwrap.fill(line, 56, max_lines=1, placeholder=" ...")
         for line in lines
+        if line
     ]
     earlier = ax.get_title().split("\n")
     if earlier != [""]:  # in an overlay, keep what the plots have in common
         lines = [line for line in lines if line in earlier] or [" "]
     ax.set_title("\n".join(lines), fontsize="medium", parse_math=False)
+    if ax.get_yscale() == "log" and (limits := np.array(ax.get_ylim())).max() < 100 * limits.min():
+        plain_log_ticks(ax.yaxis, limits)
     ax.set_xlabel(x, parse_math=False)
     ax.set_ylabel(y, parse_math=False)
 
@@ -78,6 +99,8 @@ def label(ax: Axes, setup: Setup, x: str, y: str) -> None:
 def legend(ax: Axes, **options: Any) -> None:
     """With each label once."""
     handles, labels = ax.get_legend_handles_labels()
+    if not handles:
+        return
     unique = dict(zip(labels, handles, strict=True))
     for text in ax.legend(
         unique.values(), unique.keys(), fontsize="small", framealpha=0.95, **options

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import MAX_DIMENSION, Array, InputError, count, number
+from flowsim.arguments import MAX_DIMENSION, Array, InputError, array, count, number
 from flowsim.compiled.callback import Callback
 from flowsim.compiled.tape import Tape
 
@@ -23,6 +23,7 @@ class Facts:
         doubt: Why ``mu`` is only an estimate. None if it is proved.
         no_mu: Why no μ exists.
         tight_at: A point at which no larger μ would do.
+        curvature: Bounds on the Hessian's eigenvalues, everywhere.
     """
 
     solution: Array | None = None
@@ -32,6 +33,7 @@ class Facts:
     no_mu: str | None = None
     tight_at: Array | None = None
     saddles: tuple[Array, ...] = ()
+    curvature: tuple[float, float] | None = None
 
 
 class Problem(ABC):
@@ -51,6 +53,7 @@ class Problem(ABC):
         self.stated_mu = None if mu is None else number("mu", mu, 0)
         self.derive_facts = derive_facts
         self.recipe: dict[str, Any] | None = None  # see recipes.py
+        self.value_tape: Tape | None = None  # a formula has one, which also runs on intervals
 
     @abstractmethod
     def value(self, x: ArrayLike) -> float: ...
@@ -90,6 +93,9 @@ class Problem(ABC):
     def saddles(self) -> tuple[Array, ...]:
         return self.facts.saddles
 
+    def is_quadratic(self, n: int) -> bool:
+        return isinstance(tape := self.compiled_gradient(n), Tape) and tape.constant
+
     def signs(self, n: int) -> Array:
         """−1 for each maximised variable, and 1 for the others."""
         return player_signs(n, self.maximize)
@@ -105,6 +111,12 @@ class Problem(ABC):
             )
         return vector
 
+    def guess(self, centre: ArrayLike | None, otherwise: Array) -> Array:
+        """The user's ``centre``, or else the known solution."""
+        if centre is not None:
+            return self.point(array("centre", centre, 1), "centre")
+        return otherwise if self.solution is None else self.solution
+
     def check_start(self, x0: Array) -> None:
         check_dimension(len(self.point(x0, "x0")))
         if np.isnan(self.value(x0)):
@@ -112,6 +124,14 @@ class Problem(ABC):
 
     def __repr__(self) -> str:
         return f"Problem({self.name!r})"
+
+
+def checked_problem(problem: Any) -> Problem:
+    if not isinstance(problem, Problem):
+        raise InputError(
+            f"problem must be a Problem, such as flowsim.expression('x^2'), not {problem!r}"
+        )
+    return problem
 
 
 def check_dimension(n: int) -> None:

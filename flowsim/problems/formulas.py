@@ -16,14 +16,14 @@ from flowsim.problems.curvature import polynomial_facts
 from flowsim.problems.parsing import parse
 from flowsim.problems.taped import TapedProblem
 
-_CONSTANTS = {"pi": math.pi, "π": math.pi}
+CONSTANTS = {"pi": math.pi, "π": math.pi}
 
 
 def _natural_order(name: str) -> list[str | int]:
     return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", name))]
 
 
-def _names(argument: str, names: Sequence[str] | None) -> list[str]:
+def distinct_names(argument: str, names: Sequence[str] | None) -> list[str]:
     listed = [] if names is None else [names] if isinstance(names, str) else list(names)
     if not all(isinstance(name, str) for name in listed) or len(set(listed)) < len(listed):
         raise InputError(f"{argument} must be a list of distinct names, not {names!r}")
@@ -38,7 +38,7 @@ def _choose_variables(
             raise InputError(f"{name!r} is in both variables and parameters")
         if name not in used:
             raise unknown_name("parameter", name, sorted(used))
-    free = sorted(used - set(parameters) - set(_CONSTANTS), key=lambda n: (_natural_order(n), n))
+    free = sorted(used - set(parameters) - set(CONSTANTS), key=lambda n: (_natural_order(n), n))
     if listed and (missing := [name for name in free if name not in listed]):
         raise InputError(
             f"the formula uses {missing[0]!r}, which is not in variables or parameters"
@@ -78,13 +78,13 @@ def expression(
         mu: A PL constant that you state; for a game, its modulus of convexity and concavity.
     """
     values = {name: number(name, value) for name, value in (parameters or {}).items()}
-    listed = _names("variables", variables)
-    constants = {name: value for name, value in _CONSTANTS.items() if name not in listed}
+    listed = distinct_names("variables", variables)
+    constants = {name: value for name, value in CONSTANTS.items() if name not in listed}
     # Left to itself SymPy expands 3*(x - 1e9), and the difference is lost to rounding.
     with distribute(False):
         objective, used, domain = parse(formula, constants | values)
         names = _choose_variables(listed, used, values)
-        for name in (maximized := _names("maximize", maximize)):
+        for name in (maximized := distinct_names("maximize", maximize)):
             if name not in names:
                 raise unknown_name("variable in maximize", name, names)
         indices = [names.index(name) for name in maximized]
@@ -106,6 +106,7 @@ def expression(
         lambda x: tapes.values(value_tape, x)[0],
         gradient_tape,
     )
+    problem.value_tape = value_tape
     problem.recipe = {
         "formula": formula,
         "variables": names,

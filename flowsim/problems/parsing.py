@@ -25,7 +25,7 @@ _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _TOKEN = re.compile(rf"\s*(?:(?P<number>{_NUMBER})|(?P<name>[^\W\d]\w*)|(?P<mark>\*\*|\S))")
 
 
-def _to_python(text: str) -> tuple[str, list[str]]:
+def _to_python(text: str, non_smooth: tuple[str, ...]) -> tuple[str, list[str]]:
     """Python source in which the k-th name or number of ``text`` is ``_k``, and those words.
 
     Python then cannot claim ``lambda``, merge look-alike letters, or round a decimal.
@@ -45,7 +45,9 @@ def _to_python(text: str) -> tuple[str, list[str]]:
             after_value or (word != "(" and previous.isidentifier())
         ):
             fix = (
-                f"{previous}({word})" if previous in (*_SMOOTH, *_KINKED) else f"{previous}*{word}"
+                f"{previous}({word})"
+                if previous in (*_SMOOTH, *non_smooth)
+                else f"{previous}*{word}"
             )
             raise InputError(
                 f"the formula needs an operator between {previous!r} and {word!r}: write {fix}"
@@ -79,7 +81,17 @@ def _constant(value: Expr, source: str) -> Expr:
     return sympy.Rational(Fraction(repr(rounded)))
 
 
-class _Reader:
+def _tamed(exponent: Expr) -> Expr:
+    """An exact root or power could take SymPy for ever."""
+    is_small_integer = exponent.is_Integer and abs(exponent) <= 1000
+    return sympy.Float(exponent) if exponent.is_number and not is_small_integer else exponent
+
+
+class Reader:
+    """Of an objective, which must be differentiable."""
+
+    NON_SMOOTH: tuple[str, ...] = _KINKED
+
     def __init__(self, words: list[str], parameters: Mapping[str, float]) -> None:
         self._words, self._parameters = words, parameters
         self.names: set[str] = set()
@@ -127,7 +139,7 @@ class _Reader:
     def _word(self, word: str) -> Expr:
         if re.fullmatch(_NUMBER, word):
             return _constant(float(word), word)
-        if word in _SMOOTH or word in _KINKED:
+        if word in _SMOOTH or word in self.NON_SMOOTH:
             raise InputError(
                 f"{word} is a function: write {word}(x), and a power of it as {word}(x)^2"
             )
@@ -143,7 +155,7 @@ class _Reader:
                 return abs(values[0]) if name == "abs" else {"max": max, "min": min}[name](values)
             raise not_differentiable(name)
         if name not in _SMOOTH:
-            error = unknown_name("function", name, [*_SMOOTH, *_KINKED])
+            error = unknown_name("function", name, [*(_SMOOTH | dict.fromkeys(self.NON_SMOOTH))])
             raise InputError(f"{error}. For a product, write {name}*(...)")
         if len(arguments) != 1:
             raise InputError(f"{name} takes one argument, not {len(arguments)}")
@@ -161,15 +173,16 @@ class _Reader:
         return result
 
     def _power(self, base_node: ast.expr, exponent: Expr, depth: int) -> Expr:
-        if exponent.is_number and not (exponent.is_Integer and abs(exponent) <= 1000):
-            exponent = sympy.Float(exponent)  # an exact root or power could take SymPy for ever
         if (
             exponent.is_number
             and exponent > 1
-            and (kinked := self._kink(base_node, exponent, depth)) is not None
+            and (kinked := self._kink(base_node, _tamed(exponent), depth)) is not None
         ):
             return kinked
-        base = self.read(base_node, depth)
+        return self._raised(self.read(base_node, depth), exponent)
+
+    def _raised(self, base: Expr, exponent: Expr) -> Expr:
+        exponent = _tamed(exponent)
         if base.is_number and exponent.is_number:
             try:
                 estimate = math.pow(base, exponent)
@@ -214,13 +227,14 @@ def not_differentiable(name: str) -> InputError:
     )
 
 
-def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, set[str], list[Expr]]:
-    """The expression, the names in it, and the parts of it that restrict its domain."""
+def read_formula(
+    text: str, parameters: Mapping[str, float], kind: type[Reader]
+) -> tuple[Expr, Reader]:
     if not isinstance(text, str) or not text.strip():
         raise InputError(f"the formula must be text such as 'x^2 + y^2', not {text!r}")
     if len(text) > MAX_LENGTH:
         raise InputError(f"the formula is longer than {MAX_LENGTH} characters")
-    source, words = _to_python(text)
+    source, words = _to_python(text, kind.NON_SMOOTH)
     try:
         tree = ast.parse(source, mode="eval")
     except SyntaxError as error:
@@ -229,8 +243,16 @@ def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, set[str], l
         raise InputError(
             "the formula chains too many operators; group its terms in brackets"
         ) from None
-    reader = _Reader(words, parameters)
+    reader = kind(words, parameters)
     expression = reader.read(tree.body)
+    if expression.has(sympy.I, sympy.zoo, sympy.nan, sympy.oo):
+        raise InputError("the formula has no finite real value; does it divide by zero?")
+    return expression, reader
+
+
+def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, set[str], list[Expr]]:
+    """An objective, the names in it, and the parts of it that restrict its domain."""
+    expression, reader = read_formula(text, parameters, Reader)
     # SymPy writes sqrt(x^2) and (x^2)^1.5 with Abs.
     expression = expression.replace(
         lambda part: (
@@ -240,6 +262,4 @@ def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, set[str], l
     )
     if expression.has(sympy.Abs):
         raise not_differentiable("a root of a square")
-    if expression.has(sympy.I, sympy.zoo, sympy.nan, sympy.oo):
-        raise InputError("the formula has no finite real value; does it divide by zero?")
     return expression, reader.names, reader.domain

@@ -17,8 +17,12 @@ def _with_ridge(
     loss: Callable[[Array], float],
     slopes: Callable[[Array], Array],
     curvature: Callable[[Array], Array],
+    steepest: float,
 ) -> Problem:
-    """``loss`` and its ``slopes`` take the scores; ``curvature`` gives their Hessian in x."""
+    """``loss`` and its ``slopes`` take the scores; ``curvature`` gives their Hessian in x.
+
+    ``steepest`` bounds the loss's curvature in the scores.
+    """
     n = a.shape[1]
     problem = CallableProblem(
         name,
@@ -39,7 +43,8 @@ def _with_ridge(
             method="trust-exact",
         )
         solution = root(problem.gradient, near.x, jac=problem.hessian, tol=1e-14).x
-        return Facts(solution, problem.value(solution), mu=ridge)
+        extremes = ridge, ridge + steepest * float(np.linalg.norm(a, 2)) ** 2
+        return Facts(solution, problem.value(solution), mu=ridge, curvature=extremes)
 
     problem.derive_facts = derive_facts
     return problem
@@ -60,6 +65,7 @@ def logistic(a: Array, labels: Array, ridge: float) -> Problem:
         lambda margins: np.logaddexp(0, -margins).sum() / len(a),
         lambda margins: misfit(margins) / -len(a),
         lambda margins: signed.T * (misfit(margins) * misfit(-margins) / len(a)) @ signed,
+        0.25 / len(a),
     )
 
 
@@ -76,4 +82,4 @@ def log_sum_exp(a: Array, b: Array, ridge: float) -> Problem:
         centred = a - weights @ a
         return centred.T * weights @ centred
 
-    return _with_ridge("log-sum-exp", a, ridge, loss, softmax, covariance)
+    return _with_ridge("log-sum-exp", a, ridge, loss, softmax, covariance, 0.5)

@@ -13,6 +13,20 @@ from flowsim.results.files import FileName
 from flowsim.results.setup import Setup
 from flowsim.results.summary import Summary, as_html, as_text
 
+# The kinds of plot that the result of each action has. The first is the usual one.
+PLOTS_OF: dict[str, tuple[str, ...]] = {
+    "simulate": ("paths", "arrivals", "distance"),
+    "verify": ("envelope", "paths", "arrivals", "distance"),
+    "sweep": ("distance", "map"),
+    "train": ("loss", "cost", "metrics"),
+    "worst-case": ("worst-case", "envelope", "paths", "arrivals", "distance"),
+    "certify": ("ratio",),
+    "critical-points": ("points",),
+    "escape": ("escape", "flows"),
+    "design": ("worst-case",),
+    "disturb": ("neighbourhood",),
+}
+
 
 class Label(StrEnum):
     """An enumeration that compares and prints as its string."""

@@ -18,7 +18,7 @@ from flowsim.results.files import FileName, atomic_writer
 Tree = dict[str, Any]
 T = TypeVar("T")
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
 
 

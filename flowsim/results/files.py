@@ -11,13 +11,19 @@ from typing import BinaryIO
 FileName = str | os.PathLike[str]
 
 
+class FileInTheWay(FileExistsError):
+    def __init__(self, reason: str, remedy: str = "ask to overwrite it") -> None:
+        super().__init__(f"{reason}; choose another name, or {remedy}")
+        self.reason = reason
+
+
 def check_target(file: FileName, overwrite: bool) -> None:
     """Fail now, if writing ``file`` after the work would."""
     path = Path(file)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file")
     if path.exists() and not overwrite:
-        raise FileExistsError(f"{path} exists already; choose another name, or ask to overwrite it")
+        raise FileInTheWay(f"{path} exists already")
     path.parent.mkdir(parents=True, exist_ok=True)
     if not os.access(path.parent, os.W_OK):
         raise PermissionError(f"{path} cannot be written: its folder is read-only")

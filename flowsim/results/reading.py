@@ -3,6 +3,11 @@
 from typing import Any
 
 from flowsim.results import container
+from flowsim.results.certificate import Certificate
+from flowsim.results.critical import CriticalPoints
+from flowsim.results.design import Design
+from flowsim.results.disturbance import Disturbance
+from flowsim.results.escape import Escape
 from flowsim.results.files import FileName
 from flowsim.results.group import RunGroup
 from flowsim.results.report import Report
@@ -10,11 +15,10 @@ from flowsim.results.run import Run
 from flowsim.results.table import Sweep
 from flowsim.results.training import Training
 
-_BUILDERS: dict[str, Any] = {
-    kind.kind: kind.from_tree for kind in (Run, RunGroup, Report, Sweep, Training)
-}
+_KINDS: list[Any] = [Run, RunGroup, Report, Sweep, Training]
+_KINDS += [Certificate, CriticalPoints, Escape, Design, Disturbance]
 
 
 def load(file: FileName) -> Any:
-    """The `Run`, `RunGroup`, `Report`, `Sweep` or `Training` that ``save`` wrote."""
-    return container.read(file, _BUILDERS)
+    """The result that ``save`` wrote."""
+    return container.read(file, {kind.kind: kind.from_tree for kind in _KINDS})

@@ -1,91 +1,26 @@
 """The result of checking a guarantee."""
 
 import math
-from abc import ABC, abstractmethod
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from flowsim.arguments import Array
-from flowsim.bounds import Inequality, inequality_from_constants
-from flowsim.results.base import Label, Result, json_ready
+from flowsim.bounds import BOUND_TITLES, Claim, claim_from_constants
+from flowsim.results.base import Result, json_ready
 from flowsim.results.container import Tree
 from flowsim.results.group import RunGroup
+from flowsim.results.record import decoded, encoded
+from flowsim.results.region import Region
 from flowsim.results.run import Run, remarks, time_cells
+from flowsim.results.search import Search
 from flowsim.results.setup import Setup
-from flowsim.results.summary import MAX_ROWS, Summary, number_text
+from flowsim.results.summary import MAX_ROWS, Summary, exact_text, number_text
+from flowsim.results.verdicts import Finding, Judged, MuSource, Scope, Verdict, worst
 
-
-class Verdict(Label):
-    """In order of precedence."""
-
-    NOT_APPLICABLE = "not-applicable"
-    VIOLATED = "violated"
-    INCONCLUSIVE = "inconclusive"
-    HOLDS = "holds"
-
-
-class MuSource(Label):
-    PROVED = "proved"
-    STATED = "stated"
-    ESTIMATED = "estimated"
-
-
-class Scope(Label):
-    THESE_STARTS = "these starts"
-    ALL_STARTS = "all starts"
-
-
-class Finding(NamedTuple):
-    """One check's verdict, its reason, and when and where it failed.
-
-    ``margin`` is what was achieved over what the claim asks, so a claim that is tight has 1.
-    """
-
-    verdict: Verdict
-    message: str
-    t: float | None = None
-    point: Array | None = None
-    margin: float = math.inf
-
-
-def worst(findings: Iterable[Finding]) -> Finding:
-    return min(findings, key=lambda finding: (list(Verdict).index(finding.verdict), finding.margin))
-
-
-class Judged(ABC):
-    """What follows from a report's findings."""
-
-    scope: Scope
-
-    @property
-    @abstractmethod
-    def findings(self) -> dict[str, Finding]: ...
-
-    @property
-    def checks(self) -> dict[str, Verdict]:
-        return {name: finding.verdict for name, finding in self.findings.items()}
-
-    @property
-    def verdict(self) -> Verdict:
-        return worst(self.findings.values()).verdict
-
-    @property
-    def message(self) -> str:
-        """The reasons for the verdict."""
-        reasons = (f.message for f in self.findings.values() if f.verdict == self.verdict)
-        return " ".join(dict.fromkeys(reasons))
-
-    def _conclusion(self) -> Summary:
-        checks: dict[str, dict[str, str]] = {}  # a reason that several checks share is given once
-        for name, found in self.findings.items():
-            checks.setdefault(
-                found.message, {"check": name, "verdict": found.verdict, "why": found.message}
-            )
-        verdict = f"Verdict: {self.verdict} (for {self.scope})"
-        return [list(checks.values()), verdict]
+_PLAIN = ("many", "source", "mu", "mu_source", "scope")
+_OPTIONAL = ("region", "search")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,15 +38,12 @@ class Case:
         return worst(self.findings.values()).verdict
 
     def to_tree(self) -> Tree:
-        findings = {name: found._asdict() for name, found in self.findings.items()}
+        findings = encoded(self.findings)
         return {"t": self.t, "v": self.v, "bounds": self.bounds, "findings": findings}
 
     @classmethod
     def from_tree(cls, run: Run, tree: Tree) -> "Case":
-        findings = {
-            name: Finding(**found | {"verdict": Verdict(found["verdict"])})
-            for name, found in tree["findings"].items()
-        }
+        findings = decoded(dict[str, Finding], tree["findings"])
         return cls(run, tree["t"], tree["v"], tree["bounds"], findings)
 
 
@@ -128,6 +60,8 @@ class Report(Judged, Result):
         claim: The user's own constants, if those were checked.
         mu_source: "proved", "stated" or "estimated"; None without a μ.
         scope: What the verdict covers.
+        region: Where μ was proved, unless that is everywhere.
+        search: How the starts were found, if `worst_case` found them.
     """
 
     kind = "report"
@@ -136,17 +70,30 @@ class Report(Judged, Result):
     cases: tuple[Case, ...]
     many: bool
     source: str
-    inequality: Inequality | None
-    claim: Inequality | None
+    inequality: Claim | None
+    claim: Claim | None
     mu: float | None
     mu_source: MuSource | None
     scope: Scope
+    region: Region | None = None
+    search: Search | None = None
+    asked: Tree | None = None
 
     @property
     def findings(self) -> dict[str, Finding]:
         """For the assumptions, the inequality and the time: the worst finding over the starts."""
-        names = self.cases[0].findings
-        return {name: worst(case.findings[name] for case in self.cases) for name in names}
+        names, clearest = self.cases[0].findings, self._clearest_violation
+        found = {name: worst(case.findings[name] for case in self.cases) for name in names}
+        own = clearest.findings.items() if clearest else ()
+        return found | {name: each for name, each in own if each.verdict == Verdict.VIOLATED}
+
+    @property
+    def _clearest_violation(self) -> Case | None:
+        """Of those that fail at least half as badly as the worst, the one of most ordinary size."""
+        broken = [case for case in self.cases if case.verdict == Verdict.VIOLATED]
+        margins = [min(worst(case.findings.values()).margin, 1) for case in broken]
+        clear = [c for c, m in zip(broken, margins, strict=True) if m <= (1 + min(margins)) / 2]
+        return min(clear, key=lambda c: abs(math.log(math.hypot(*c.run.x0, 1e-300))), default=None)
 
     @property
     def runs(self) -> list[Run]:
@@ -179,10 +126,24 @@ class Report(Judged, Result):
 
     @property
     def bounds(self) -> dict[str, Any]:
-        known = {"lemma1": self.lemma1_bound, "sharp": self.sharp_bound}
-        return {
-            name: bound for name, bound in known.items() if bound is not None and self.inequality
-        }
+        """Every bound by name. All but "sharp" are the same for every start."""
+        known = {name: bound for case in self.cases for name, bound in case.bounds.items()}
+        return known | ({"sharp": self.sharp_bound} if "sharp" in known else {})
+
+    @property
+    def slowest(self) -> Case:
+        return max(self.cases, key=lambda case: case.run.duration)
+
+    @property
+    def usage(self) -> dict[str, float]:
+        """How much of each bound the slowest start uses."""
+        case = self.slowest
+        return {name: case.run.duration / b for name, b in case.bounds.items() if 0 < b < math.inf}
+
+    @property
+    def counterexample(self) -> Array | None:
+        """A start that breaks the claim, to pass to `verify` or `simulate` again."""
+        return clearest.run.x0 if (clearest := self._clearest_violation) else None
 
     @property
     def _group(self) -> RunGroup:
@@ -191,20 +152,20 @@ class Report(Judged, Result):
     @property
     def inputs(self) -> Tree:
         x0 = self._group.x0 if self.many else self.runs[0].x0
-        return self.setup.inputs("verify", x0, claim=self.claim and vars(self.claim))
+        return self.asked or self.setup.inputs("verify", x0, claim=self.claim and vars(self.claim))
 
     @property
     def interrupted(self) -> bool:
-        return self._group.interrupted
+        return self._group.interrupted or bool(self.search and self.search.interrupted)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON data."""
         names = ["verdict", "checks", "scope", "message", "source", "mu", "mu_source"]
         names += ["time_to_tol", "settling_time", "time_error"]
-        names += ["lemma1_bound", "sharp_bound", "bounds"]
-        summary = {name: getattr(self, name) for name in names}
+        names += ["lemma1_bound", "sharp_bound", "bounds", "usage", "counterexample"]
+        summary = encoded({name: getattr(self, name) for name in [*names, *_OPTIONAL, "findings"]})
+        summary["slowest_start"] = self.slowest.run.x0
         summary["inequality"] = self.inequality and vars(self.inequality)
-        summary["findings"] = {name: found._asdict() for name, found in self.findings.items()}
         summary["runs"] = [{**case.run.to_dict(), "verdict": case.verdict} for case in self.cases]
         return json_ready({"flow": self.setup.flow, "problem": self.setup.problem, **summary})
 
@@ -213,9 +174,7 @@ class Report(Judged, Result):
             "cases": [case.to_tree() for case in self.cases],
             "inequality": self.inequality and vars(self.inequality),
             "claim": self.claim and vars(self.claim),
-            **{
-                name: getattr(self, name) for name in ("many", "source", "mu", "mu_source", "scope")
-            },
+            **{name: encoded(getattr(self, name)) for name in (*_PLAIN, *_OPTIONAL, "asked")},
         }
 
     @classmethod
@@ -226,30 +185,56 @@ class Report(Judged, Result):
             cases=tuple(map(Case.from_tree, group.runs, tree["cases"])),
             many=tree["many"],
             source=tree["source"],
-            inequality=inequality_from_constants(tree["inequality"]),
-            claim=inequality_from_constants(tree["claim"]),
+            inequality=claim_from_constants(tree["inequality"]),
+            claim=claim_from_constants(tree["claim"]),
             mu=tree["mu"],
             mu_source=tree["mu_source"] and MuSource(tree["mu_source"]),
             scope=Scope(tree["scope"]),
+            region=decoded(Region, tree.get("region")),
+            search=decoded(Search, tree.get("search")),
+            asked=tree.get("asked"),
         )
 
-    def summary(self) -> Summary:
-        heading, cases = [f"{self.setup.flow} on {self.setup.problem}"], list(self.cases)
-        if self.inequality is not None:
-            heading.append(f"{self.source[:1].upper()}{self.source[1:]}: {self.inequality}")
+    def _start_rows(self) -> Summary:
+        cases, notes = list(self.cases), []
         if len(cases) > MAX_ROWS:
-            heading.append(f"Of {len(cases)} starts, those with the worst verdicts and times:")
-            cases.sort(key=lambda case: (case.verdict == Verdict.HOLDS, -case.run.stop_time))
+            notes.append(f"Of {len(cases)} starts, those with the worst verdicts and times:")
+            cases.sort(key=lambda case: (case.verdict == Verdict.HOLDS, -case.run.duration))
         rows = [
             time_cells(case.run)
             | {
-                "sharp bound": number_text(case.bounds.get("sharp")),
-                "Lemma 1": number_text(self.lemma1_bound),
-                "verdict": case.verdict,
+                BOUND_TITLES[name]: number_text(case.bounds.get(name))
+                for name in ("sharp", "lemma1")
+                if name in self.bounds
             }
+            | {"verdict": case.verdict}
             for case in cases[:MAX_ROWS]
         ]
-        return [*heading, rows, *remarks(self.runs), *self._conclusion()]
+        return [*notes, rows, *remarks(self.runs)]
+
+    def search_summary(self) -> Summary:
+        run, bounds = self.slowest.run, self.slowest.bounds
+        what = "settles at" if run.duration == run.settling_time else "reaches gtol at"
+        what = what if run.status == "settled" else "is still unsettled at"
+        slowest = f"The slowest start, {exact_text(run.x0)}, {what} t = {run.duration:.7g}."
+        rows = [
+            {
+                "bound": BOUND_TITLES.get(name, name),
+                "time": number_text(bounds[name]),
+                "used": f"{share:.2%}",
+            }
+            for name, share in self.usage.items()
+        ]
+        return [slowest, *(self.search.remarks() if self.search else []), *([rows] if rows else [])]
+
+    def summary(self) -> Summary:
+        lines = [self.setup.heading]
+        if self.inequality is not None:
+            lines.append(f"{self.source[:1].upper()}{self.source[1:]}: {self.inequality}")
+        body = self.search_summary() if self.search else self._start_rows()
+        start = self.counterexample
+        last = [] if start is None else [f"To see it again, start from {exact_text(start)}"]
+        return [*lines, *body, *self._conclusion(self.scope), *last]
 
     def __repr__(self) -> str:
         return self._brief("verdict", "scope", "settling_time", "sharp_bound", "lemma1_bound")

@@ -86,6 +86,12 @@ class Run(Result):
     def interrupted(self) -> bool:
         return self.status == Status.INTERRUPTED
 
+    @property
+    def duration(self) -> float:
+        """The settling time if that is finite; else the time to gtol, or of the last step."""
+        is_finite = self.settling_time is not None and self.settling_time < math.inf
+        return self.settling_time or 0.0 if is_finite else self.stop_time
+
     @cached_property
     def _nodes(self) -> tuple[Array, Array]:
         positions = np.append(np.arange(math.ceil(self.stop)), self.stop)
@@ -182,4 +188,4 @@ def runs_summary(runs: Sequence[Run]) -> Summary:
         }
         for run in runs
     ]
-    return [f"{runs[0].setup.flow} on {runs[0].setup.problem}", rows, *remarks(runs)]
+    return [runs[0].setup.heading, rows, *remarks(runs)]

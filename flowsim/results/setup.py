@@ -60,6 +60,10 @@ class Setup:
     def flow_name(self) -> str:
         return self.flow.partition("(")[0]
 
+    @property
+    def heading(self) -> str:
+        return f"{self.flow}{':' if self.flow_name == 'system' else ' on'} {self.problem}"
+
     def landscape(self, points: Array) -> Landscape | None:
         """The objective around the points, if it has two variables."""
         if not callable(self.objective):

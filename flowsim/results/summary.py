@@ -21,6 +21,11 @@ def point_text(x: Array) -> str:
     return ", ".join(f"{value:.4g}" for value in x[:3]) + (", ..." if len(x) > 3 else "")
 
 
+def exact_text(x: Array) -> str:
+    """To the last bit, as --x0 takes it."""
+    return ",".join(map(repr, x[:20].tolist())) + (",..." if len(x) > 20 else "")
+
+
 def as_text(summary: Summary) -> str:
     from rich import box
     from rich.console import Console

@@ -211,7 +211,7 @@ class Sweep(Result):
                 )
         first_error = [f"Row {row}: {text}" for row, text in sorted(self.errors.items())[:1]]
         return [
-            f"{self.setup.flow} on {self.setup.problem}",
+            self.setup.heading,
             f"{len(self)} runs: {' x '.join([*axes, f'{len(self.starts)} starts'])}",
             counts,
             *([times] if times else []),

@@ -130,7 +130,7 @@ class Training(Result):
         ]
         cost = f"{self.total_evaluations:,} gradients with {self.method}."
         return [
-            f"{self.setup.flow} on {self.setup.problem}",
+            self.setup.heading,
             *([rows] if rows else []),
             f"{self.message} {cost}",
         ]

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowsim.results.base import Readable, json_ready
-from flowsim.results.report import Finding, Judged, MuSource, Scope
 from flowsim.results.setup import Setup
 from flowsim.results.summary import Summary, number_text
+from flowsim.results.verdicts import Finding, Judged, MuSource, Scope
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,7 +47,7 @@ class TrainingReport(Judged, Readable):
         numbers = {"mu": self.mu, "PL ratio seen": self.pl_ratio}
         numbers |= {"sharp bound": self.sharp_bound, "Lemma 1": self.lemma1_bound}
         row = {heading: number_text(value) for heading, value in numbers.items()}
-        return [f"{self.setup.flow} on {self.setup.problem}", [row], *self._conclusion()]
+        return [self.setup.heading, [row], *self._conclusion(self.scope)]
 
     def __repr__(self) -> str:
         return self._brief("verdict", "mu", "pl_ratio")

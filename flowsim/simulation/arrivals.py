@@ -73,7 +73,7 @@ def arrival_times(run: Run, tolerance: float | None = None) -> Arrivals:
     if (coarse.errors > 1e-3 * coarse.times).any() and setup.options["rtol"] > _TIGHT_RTOL:
         with contextlib.suppress(InputError):
             options: Tree = {**setup.options, "rtol": _TIGHT_RTOL, "solver": "auto"}
-            tight = simulate(flow_of(setup), problem_of(setup), run.x0, **options)
+            tight = simulate(flow := flow_of(setup), problem_of(setup, flow), run.x0, **options)
             if tight.status == run.status and math.isclose(
                 tight.stop_time, run.stop_time, rel_tol=0.01
             ):

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy
+from sympy.core.parameters import distribute
 
 from flowsim.arguments import Array, InputError
-from flowsim.compiled.callback import Callback
+from flowsim.compiled.callback import Callback, difference_jacobian
 from flowsim.compiled.symbolic import derivatives, symbol_array, symbolic_tape
 from flowsim.compiled.tape import Tape
 from flowsim.flows.declaration import Form
@@ -41,13 +42,17 @@ def _trace(form: Form, n: int) -> _FlowTapes:
     drive = [sympy.sympify(part, strict=True) for part in form.drive_at(state)]
     u = symbol_array("u", len(drive))
     velocity = [sympy.sympify(part, strict=True) for part in form.field_at(state, u)]
+    # Where the field repeats a part of the drive, it reads that channel, in which nothing cancels.
+    own = symbol_array("y", len(drive))
+    named = {part: slot for part, slot in zip(drive, own, strict=True) if part.args}
+    with distribute(False):
+        velocity = [part.xreplace(named) for part in velocity]
     read = set().union(*(part.free_symbols for part in velocity)) - set(drive)
-    signals = drive + [symbol for symbol in (*z, *g) if symbol in read]
-    # A signal that is more than one symbol is never read by the field, and needs only a slot.
-    slots = symbol_array("y", len(signals))
-    channels = [
-        part if part.is_Symbol and part != t else slots[i] for i, part in enumerate(signals)
-    ]
+    others = [symbol for symbol in (*z, *g) if symbol in read]
+    signals, channels = drive + others, [*own, *others]
+    for i, part in enumerate(drive):
+        if part.is_Symbol and part != t and part not in channels:
+            channels[i] = part
     inputs, arguments = [*z, *g, t], [*channels, *u, t]
     return _FlowTapes(
         symbolic_tape(signals, inputs, derivatives(signals, inputs)),
@@ -73,9 +78,13 @@ def _call_back(form: Form, z0: Array, g0: Array) -> _FlowTapes:
         _, z, g, u, t = np.split(inputs, np.cumsum([m, d, n, m]))
         return form.field_at(form.state(t[0], z, g), u)
 
+    def field_slopes(inputs: Array, velocity: Array) -> Array:
+        """Near its equilibrium, a field that is not smooth bends on the scale of the drive."""
+        return difference_jacobian(field, inputs, velocity, min(1.0, np.abs(inputs[:m]).max() or 1))
+
     return _FlowTapes(
         Callback(signals, d + n + 1, m + d + n),
-        Callback(field, 2 * m + d + n + 1, d),
+        Callback(field, 2 * m + d + n + 1, d, field_slopes),
         m,
         np.array_equal(form.drive_at(form.state(0.0, z0, g0))[:n], g0),
     )

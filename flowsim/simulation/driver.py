@@ -27,7 +27,7 @@ _SEARCH_DEPTH = 1e-50  # how far below gtol to look for a Hessian that governs t
 _MOSTLY_ROUNDING = 0.01
 _UNGOVERNED = "the Hessian at the end is singular, or does not govern the approach"
 
-_FAILURES = {
+FAILURES = {
     Stop.ABOVE: Status.DIVERGENCE,
     Stop.RUNAWAY: Status.DIVERGENCE,
     Stop.HORIZON: Status.HORIZON,
@@ -120,8 +120,7 @@ class Driver:
         self._outcome.hessian, self._repelled = model.hessian, False
         if not model.at_rest and self._arrival is not None:
             # r may be passing through zero, or sliding on it while the state moves on.
-            watch = self._horizon if self._horizon < math.inf else 10 * stepper.t + 10
-            return Goal(-1.0, gtol, math.inf, watch, self._approach.radius, mark=-1.0)
+            return self._watch()
         if stepper.size == 0:
             self._outcome.settling_time, self._outcome.governed = stepper.t, True
             return Status.SETTLED
@@ -148,10 +147,19 @@ class Driver:
         harmless = model.misfit <= 0.3 * self._rtol * (1 + rate * self._stepper.t)
         return harmless or model.misfit <= self._stepper.rounding or model.misfit > 0.5 * earlier
 
+    def _watch(self) -> Goal:
+        end = self._horizon if self._horizon < math.inf else 10 * self._stepper.t + 10
+        return Goal(-1.0, self._gtol, math.inf, end, self._approach.radius, mark=-1.0)
+
+    def _crossing_time(self) -> float:
+        """When ‖r‖ met the last goal's mark."""
+        stepper = self._stepper
+        if not stepper.overshoot:
+            return stepper.t
+        return stepper.t - stepper.overshoot * float(stepper.pieces[-1].times[-1, 1])
+
     def _arrive(self) -> None:
-        stepper, t = self._stepper, self._stepper.t
-        if stepper.overshoot:
-            t -= stepper.overshoot * float(stepper.pieces[-1].times[-1, 1])
+        stepper, t = self._stepper, self._crossing_time()
         self._arrival = Mark(
             t, sum(len(piece.times) for piece in stepper.pieces) - stepper.overshoot
         )
@@ -169,7 +177,7 @@ class Driver:
             return Status.DIVERGENCE
         if stuck and stop != Stop.NON_FINITE and stepper.rounding > _MOSTLY_ROUNDING:
             return Status.ROUNDING
-        return _FAILURES[stop]
+        return FAILURES[stop]
 
     def _settle_untimed(self, remark: str) -> Status:
         self._outcome.remark = remark

@@ -1,18 +1,39 @@
 """The arguments that all runs share, checked once."""
 
+import dataclasses
 import math
+from typing import Any
 
 from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, InputError, count, look_up, number
 from flowsim.flows.declaration import Flow
-from flowsim.problems.base import Problem
+from flowsim.problems.base import Problem, checked_problem
 from flowsim.problems.quadratics import numbered_variables
 from flowsim.results.setup import Setup
 from flowsim.solvers.catalogue import SOLVERS
 
 DEFAULT_GTOL = 1e-7
 DEFAULT_RTOL = 1e-6
+
+
+def problem_and_start(flow: Flow, problem: Any, x0: Any) -> tuple[Problem, Any]:
+    """A `system` has its own problem, so its start may stand in that place."""
+    if not isinstance(flow, Flow):
+        raise InputError(f"flow must be a Flow, such as flowsim.flow('genflow'), not {flow!r}")
+    if (own := flow.problem) is None:
+        return checked_problem(problem), x0
+    if problem is None or (isinstance(problem, Problem) and problem.recipe == own.recipe):
+        return own, x0
+    if isinstance(problem, Problem) or x0 is not None:
+        raise InputError("a system takes no problem; give it just the start")
+    return own, problem
+
+
+def problem_setup(problem: Problem, n: int) -> Setup:
+    """For a result that involves no flow."""
+    variables = problem.variables or tuple(numbered_variables(n))
+    return Setup("", problem.name, variables, None, problem.recipe, {}, problem.value)
 
 
 def checked_setup(
@@ -28,12 +49,7 @@ def checked_setup(
     max_evaluations: int | None = None,
 ) -> Setup:
     """``x0`` is any one of the starts. The other arguments are those of `simulate`."""
-    if not isinstance(flow, Flow):
-        raise InputError(f"flow must be a Flow, such as flowsim.flow('genflow'), not {flow!r}")
-    if not isinstance(problem, Problem):
-        raise InputError(
-            f"problem must be a Problem, such as flowsim.expression('x^2'), not {problem!r}"
-        )
+    problem = problem_and_start(flow, problem, x0)[0]
     n, budget = len(problem.point(x0, "x0")), look_up("solver", solver, SOLVERS).budget
     if max_evaluations is not None:
         budget = count("max_evaluations", max_evaluations, 1, 10**18)
@@ -45,7 +61,6 @@ def checked_setup(
         "solver": solver,
         "max_evaluations": budget,
     }
-    variables = problem.variables or tuple(numbered_variables(n))
-    return Setup(
-        repr(flow), problem.name, variables, flow.recipe, problem.recipe, options, problem.value
-    )
+    described: dict[str, Any] = {"flow": repr(flow), "flow_recipe": flow.recipe, "options": options}
+    described |= {"problem_recipe": None, "objective": None} if flow.problem else {}
+    return dataclasses.replace(problem_setup(problem, n), **described)

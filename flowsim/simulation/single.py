@@ -16,14 +16,16 @@ from flowsim.simulation.assembly import Assembly, assembled
 from flowsim.simulation.confirmation import Attempt, confirmed, refined
 from flowsim.simulation.driver import Driver, Outcome
 from flowsim.simulation.endpoint import classify
-from flowsim.simulation.settings import DEFAULT_GTOL, DEFAULT_RTOL, checked_setup
+from flowsim.simulation.following import Follower
+from flowsim.simulation.settings import DEFAULT_GTOL, DEFAULT_RTOL, checked_setup, problem_and_start
 from flowsim.solvers.catalogue import SOLVERS, Solver
 
 _MESSAGES = {
     Status.HORIZON: "The run reached t_end before it settled.",
     Status.BUDGET: "The work budget ran out at t = {t:.6g}. If the flow orbits, set t_end; "
     "if it is still converging, raise max_evaluations.",
-    Status.DIVERGENCE: "The run diverged by t = {t:.6g}. Is the objective bounded below?",
+    Status.DIVERGENCE: "The run diverged by t = {t:.6g}. "
+    "Is the objective bounded below, or the system stable?",
     Status.NON_FINITE: "The gradient, its Jacobian or the law is NaN or overflows at t = {t:.6g}. "
     "Check the objective's domain, or start nearer.",
     Status.ROUNDING: "At t = {t:.6g} rounding in x hides the gradient. "
@@ -48,11 +50,11 @@ def _message(outcome: Outcome, endpoint: Endpoint, solver: Solver) -> str:
 
 def _solve(assembly: Assembly, flow: Flow, z0: Array, options: Tree) -> Attempt:
     solver, gtol = SOLVERS[options["solver"]], options["gtol"]
-    horizon = options["t_end"] or math.inf
+    horizon, driver = options["t_end"] or math.inf, Follower if flow.problem else Driver
 
     def solve(tolerance: float, allowance: int) -> Attempt:
         stepper = solver.start(assembly.system, flow.law, z0, tolerance, allowance)
-        outcome, path = Driver(assembly.system, flow.law, stepper, gtol, tolerance, horizon).run()
+        outcome, path = driver(assembly.system, flow.law, stepper, gtol, tolerance, horizon).run()
         if any(callback.interrupted for callback in assembly.callbacks):
             outcome.status = Status.INTERRUPTED
         return Attempt(outcome, path, stepper.evaluations)
@@ -93,6 +95,13 @@ def run_from(flow: Flow, problem: Problem, setup: Setup, x0: Array) -> Run:
     )
 
 
+def unless_interrupted(run: Run) -> Run:
+    """For work that is of no use without all its runs."""
+    if run.interrupted:
+        raise KeyboardInterrupt
+    return run
+
+
 def run_each(flow: Flow, problem: Problem, setup: Setup, starts: Array) -> RunGroup:
     """A run from each start, until Ctrl-C."""
     runs = []
@@ -105,8 +114,8 @@ def run_each(flow: Flow, problem: Problem, setup: Setup, starts: Array) -> RunGr
 
 def simulate(
     flow: Flow,
-    problem: Problem,
-    x0: ArrayLike,
+    problem: Problem | ArrayLike | None = None,
+    x0: ArrayLike | None = None,
     *,
     v0: ArrayLike | None = None,
     t_end: float | None = None,
@@ -117,7 +126,8 @@ def simulate(
 ) -> Run:
     """Integrate ``flow`` on ``problem`` from ``x0`` until it settles.
 
-    A numerical failure, or Ctrl-C, gives a `Run` with a status and the path so far.
+    A numerical failure, or Ctrl-C, gives a `Run` with a status and the path so far. A `system`
+    needs no problem: ``simulate(system, x0)``.
 
     Args:
         v0: The initial momentum, for a flow that has one. Zero by default.
@@ -127,6 +137,7 @@ def simulate(
         solver: "auto" for the compiled integrator, or a method of SciPy's ``solve_ivp``.
         max_evaluations: The work budget, in evaluations of the gradient.
     """
+    problem, x0 = problem_and_start(flow, problem, x0)
     start = array("x0", x0, 1)
     setup = checked_setup(
         flow,

@@ -78,8 +78,10 @@ class Tail:
             error[:] = self._model.inverse.matrix @ (self._model.drive_jacobian @ error)
         self._stepper.recentre(self._system, self.origin, offset)
 
-    def descend(self, level: float, horizon: float = math.inf, mark: float = -1.0) -> Stop:
-        stepper, goal = self._stepper, Goal(level, math.inf, math.inf, horizon, math.inf, mark)
+    def descend(
+        self, level: float, horizon: float = math.inf, mark: float = -1.0, ceiling: float = math.inf
+    ) -> Stop:
+        stepper, goal = self._stepper, Goal(level, ceiling, math.inf, horizon, math.inf, mark)
         if self._system is None:
             self._recentre()
         if not self._model.inverse.has_null_space:

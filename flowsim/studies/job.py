@@ -6,21 +6,24 @@ from typing import Any
 
 import numpy as np
 
+import flowsim
 from flowsim.arguments import Array, InputError, count
-from flowsim.bounds import Inequality, inequality_from_constants
+from flowsim.bounds import Claim, claim_from_constants
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
+from flowsim.problems.recipes import build_problem
 from flowsim.results.base import Result
 from flowsim.results.container import Tree
+from flowsim.results.record import PYTHON_CODE, call_as_data
 from flowsim.results.setup import Setup
 from flowsim.results.table import Sweep
 from flowsim.results.training import Training
-from flowsim.simulation.repeating import flow_of, problem_of
+from flowsim.simulation.repeating import build_flow, flow_of, not_stored, problem_of
 from flowsim.simulation.settings import checked_setup
 from flowsim.simulation.single import run_each, run_from
 from flowsim.sweeps.plan import planned
-from flowsim.verification.checker import DEFAULT_RTOL as VERIFY_RTOL
 from flowsim.verification.checker import verify
+from flowsim.verification.judging import DEFAULT_RTOL as VERIFY_RTOL
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Job:
     x0: Array
     options: Tree
     grid: Mapping[str, Array] = field(default_factory=dict)
-    claim: Inequality | None = None
+    claim: Claim | None = None
 
     def inputs(self) -> Tree:
         """What the result's ``inputs`` will be. This checks every argument, and runs nothing."""
@@ -57,6 +60,35 @@ class Job:
             return verify(self.flow, self.problem, self.x0, claim=self.claim, **self.options)
         run = run_from if self.x0.ndim == 1 else run_each
         return run(self.flow, self.problem, self._setup(), self.x0)
+
+
+@dataclass(frozen=True)
+class Call:
+    """Like `Job`, for an action that is one `recorded` function of the same name."""
+
+    action: str
+    arguments: Tree
+
+    @property
+    def _function(self) -> Any:
+        return getattr(flowsim, self.action.replace("-", "_"))
+
+    def inputs(self) -> Tree:
+        return call_as_data(self._function, **self.arguments)
+
+    def perform(self, **_: Any) -> Result:
+        return self._function(**self.arguments)
+
+
+def _call_again(inputs: Tree, given: Tree) -> Result:
+    arguments = {key: value for key, value in inputs.items() if key != "action"}
+    builders: Tree = {"flow": build_flow, "problem": build_problem, "claim": claim_from_constants}
+    for key, value in arguments.items():
+        if key not in given and key in builders and isinstance(value, dict):
+            arguments[key] = builders[key](value)
+        elif key not in given and PYTHON_CODE in (value if isinstance(value, list) else [value]):
+            raise not_stored(key)
+    return Call(inputs["action"], arguments | given).perform()
 
 
 def _train_again(setup: Setup, flow: Flow, options: Tree) -> Training:
@@ -94,10 +126,14 @@ def rerun(
     setup, inputs = result.setup, result.inputs
     if isinstance(result, Training):
         return _train_again(setup, flow or flow_of(setup), options)
-    flow, problem = flow or flow_of(setup), problem or problem_of(setup)
+    if getattr(result, "asked", None):
+        replaced = {"flow": flow, "problem": problem}
+        return _call_again(inputs, {k: v for k, v in replaced.items() if v is not None} | options)
+    flow = flow or flow_of(setup)
+    problem = problem or problem_of(setup, flow)
     options = setup.options | options
     if row is None:
-        claim = inequality_from_constants(inputs.get("claim"))
+        claim = claim_from_constants(inputs.get("claim"))
         grid = dict(inputs.get("grid", ()))
         return Job(inputs["action"], flow, problem, inputs["x0"], options, grid, claim).perform()
     if not isinstance(result, Sweep):

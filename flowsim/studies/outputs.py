@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from flowsim.arguments import InputError
 from flowsim.results.base import Result
 from flowsim.results.container import same_tree
-from flowsim.results.files import check_target
+from flowsim.results.files import FileInTheWay, check_target
 from flowsim.results.reading import load
 from flowsim.results.table import Sweep
 from flowsim.results.training import Training
@@ -38,21 +38,21 @@ class Task:
 
     def __init__(self, job: Any, file: Path | None, overwrite: bool) -> None:
         self._job, self._file, self._overwrite = job, file, overwrite
-        self._is_stored = file is not None and file.is_file() and not overwrite
-        inputs = job.inputs()
-        stored = load(file).inputs if file is not None and self._is_stored else inputs
+        inputs, is_stored = job.inputs(), file is not None and file.is_file() and not overwrite
+        self._stored: Any = load(file) if file is not None and is_stored else None
+        stored = inputs if self._stored is None else self._stored.inputs
         if not same_tree({key: stored.get(key) for key in inputs}, inputs):
-            raise FileExistsError(
-                f"{file} holds the results of other inputs; write elsewhere, or ask to overwrite it"
-            )
+            raise FileInTheWay(f"{file} holds the results of other inputs")
 
     def perform(self, workers: Any, progress: bool) -> Result:
         """A stored sweep or training resumes. Any other stored result stays as it is."""
+        if getattr(self._stored, "asked", None):
+            return self._stored
         result = self._job.perform(
             workers=workers, progress=progress, checkpoint=self._file, overwrite=self._overwrite
         )
         is_complete = not (isinstance(result, Sweep | Training) or result.interrupted)
-        if self._file is not None and is_complete and not self._is_stored:
+        if self._file is not None and is_complete and self._stored is None:
             result.save(self._file, overwrite=self._overwrite)
         return result
 

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from flowsim.arguments import InputError, unknown_name
-from flowsim.studies.schema import STUDY_KEYS, Study, Table, under, validated, validated_study
+from flowsim.studies.actions import STUDY_KEYS, kind_of, validated_study
+from flowsim.studies.schema import Study
+from flowsim.studies.tables import Table, under, validated
 
 
 class _Outline(Table):
@@ -27,16 +29,20 @@ def _studies(outline: _Outline, shared: dict[str, Any], stem: str) -> dict[str, 
     studies: dict[str, Study] = {}
     for number, own in enumerate(outline.study, 1):
         with under(f"study {own.get('name', number)!r}"):
-            study = validated_study(shared | own)
+            keys = kind_of(shared | own).model_fields
+            study = validated_study({k: v for k, v in shared.items() if k in keys} | own)
             name = study.name or f"study-{number}"
             if name.casefold() in map(str.casefold, studies):  # as file names are, on some systems
                 raise InputError("name: another study has the same one")
             studies[name] = study
+    for key in shared:
+        if not any(key in type(study).model_fields for study in studies.values()):
+            raise InputError(f"{key}: none of these studies has this key")
     return studies
 
 
 def read_scenario(file: Path) -> Scenario:
-    """Keys at the top of the file apply to every ``[[study]]`` that does not set them."""
+    """Keys at the top of the file apply to every ``[[study]]`` that can have them."""
     with under(str(file)):
         try:
             data = tomllib.loads(file.read_text(encoding="utf-8-sig"))

@@ -9,7 +9,7 @@ from flowsim.results.files import FileName
 from flowsim.results.table import Sweep
 from flowsim.studies.outputs import Files, Task, export
 from flowsim.studies.scenario import read_scenario
-from flowsim.studies.schema import under
+from flowsim.studies.tables import under
 
 
 class ScenarioRun:

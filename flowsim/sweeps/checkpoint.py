@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from flowsim.results.container import same_tree
-from flowsim.results.files import FileName, Pacer
+from flowsim.results.files import FileInTheWay, FileName, Pacer
 from flowsim.results.reading import load
 from flowsim.results.run import Status
 from flowsim.results.table import Sweep
@@ -13,9 +13,9 @@ from flowsim.sweeps.chunks import ChunkRunner, agree, chunk_of
 
 
 def _restore(file: FileName, sweep: Sweep, runner: ChunkRunner) -> None:
-    earlier, advice = load(file), "choose another name, or ask to overwrite it"
+    earlier = load(file)
     if not same_tree(earlier.inputs, sweep.inputs):
-        raise FileExistsError(f"{file} holds the results of other inputs; {advice}")
+        raise FileInTheWay(f"{file} holds the results of other inputs")
     # The file cannot show whether a user's function has changed since, but its rows can.
     done = np.flatnonzero(~earlier.has_status(Status.INTERRUPTED))
     for index in np.unique(done[[0, len(done) // 2, -1]]) if done.size else ():
@@ -23,9 +23,9 @@ def _restore(file: FileName, sweep: Sweep, runner: ChunkRunner) -> None:
         if again.interrupted:
             raise KeyboardInterrupt
         if not agree(earlier.rows[[index]], again.rows, sweep.setup.options["rtol"]):
-            raise FileExistsError(
+            raise FileInTheWay(
                 f"row {index} of {file} now gives another result, so the flow or the problem "
-                f"has changed; {advice}"
+                "has changed"
             )
     sweep.rows[:] = earlier.rows
     sweep.errors.update(earlier.errors)

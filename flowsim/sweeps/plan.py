@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, InputError, array, count, unknown_name
 from flowsim.flows.declaration import Flow
-from flowsim.flows.registry import varied_flow
 from flowsim.problems.base import Problem
 from flowsim.problems.recipes import problem_parameters, varied_problem
 from flowsim.results.run import Status
@@ -53,7 +52,7 @@ class Plan(NamedTuple):
     problem_axes: dict[str, str]
 
     def flow_at(self, values: Mapping[str, Any]) -> Flow:
-        return varied_flow(self.flow, _changes(self.flow_axes, values))
+        return self.flow.varied(_changes(self.flow_axes, values)) if self.flow_axes else self.flow
 
     def problem_at(self, values: Mapping[str, Any]) -> Problem:
         return varied_problem(self.problem, _changes(self.problem_axes, values))
@@ -66,7 +65,7 @@ def _changes(axes: dict[str, str], values: Mapping[str, Any]) -> dict[str, Any]:
 def _assign(flow: Flow, problem: Problem, names: list[str]) -> dict[str, dict[str, str]]:
     """Each name is a parameter of the flow or the problem; "flow.c" or "problem.c" if of both."""
     known = {
-        "flow": list(flow.parameters) if flow.builder else [],
+        "flow": list(flow.parameters) if flow.builder or flow.problem else [],
         "problem": problem_parameters(problem),
     }
     axes: dict[str, dict[str, str]] = {owner: {} for owner in known}

@@ -11,6 +11,7 @@ from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.results.files import FileName
 from flowsim.results.table import Sweep
+from flowsim.simulation.settings import problem_and_start
 from flowsim.sweeps.checkpoint import Checkpoint
 from flowsim.sweeps.chunks import ChunkRunner
 from flowsim.sweeps.dispatch import Dispatcher, NotPortable
@@ -36,8 +37,8 @@ def _run(dispatcher: Dispatcher, pool: Pool | None, is_default: bool) -> None:
 
 def sweep(
     flow: Flow,
-    problem: Problem,
-    starts: ArrayLike,
+    problem: Problem | ArrayLike | None = None,
+    starts: ArrayLike | None = None,
     *,
     grid: Mapping[str, ArrayLike] | None = None,
     workers: Any = None,
@@ -61,7 +62,7 @@ def sweep(
         options: Those of `simulate`.
     """
     pool = choose_pool(workers)
-    plan, result = planned(flow, problem, starts, grid, **options)
+    plan, result = planned(flow, *problem_and_start(flow, problem, starts), grid, **options)
     runner = ChunkRunner(plan)
     store = None if checkpoint is None else Checkpoint(checkpoint, overwrite, result, runner)
 

@@ -5,12 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from flowsim.certificates.estimates import Extreme
 from flowsim.flows.declaration import Guarantee
 from flowsim.problems.base import Problem
-from flowsim.results.report import Finding, MuSource, Verdict
-from flowsim.results.run import Endpoint, Run
+from flowsim.results.region import Region
+from flowsim.results.run import Endpoint, Run, Status
+from flowsim.results.verdicts import Finding, MuSource, Scope, Verdict
 from flowsim.verification import challenge
-from flowsim.verification.challenge import Counterexample
+from flowsim.verification.finding_mu import find_mu
 from flowsim.verification.lyapunov import Trace
 
 
@@ -18,6 +20,8 @@ class Premise(NamedTuple):
     finding: Finding
     mu: float | None = None
     source: MuSource | None = None
+    region: Region | None = None  # where μ is proved, unless everywhere
+    scope: Scope = Scope.THESE_STARTS  # the most that a verdict can cover
 
 
 def _inapplicable(message: str, point: np.ndarray | None = None) -> Finding:
@@ -30,15 +34,13 @@ def _place(point: np.ndarray) -> str:
 
 def _refute(
     problem: Problem, runs: Sequence[Run], traces: Sequence[Trace], mu: float
-) -> Counterexample | None:
+) -> Extreme | None:
     if problem.maximize:
-        return challenge.game_failure(problem, [run.x for run in runs], mu, search=True)
+        return challenge.game_failure(problem, runs, mu, search=True)
     for trace in traces:
         if failure := challenge.pl_failure_on_path(trace, runs[0].dimension, mu):
             return failure
-    return challenge.pl_failure_off_path(
-        problem, [run.x[-1] for run in runs], [run.x[0] for run in runs], mu
-    )
+    return challenge.pl_failure_off_path(problem, runs, mu)
 
 
 def _evident_failure(problem: Problem, runs: Sequence[Run]) -> Finding | None:
@@ -48,7 +50,7 @@ def _evident_failure(problem: Problem, runs: Sequence[Run]) -> Finding | None:
             f"No mu exists: {problem.facts.no_mu}.", next(iter(problem.saddles), None)
         )
     if problem.maximize:
-        if failure := challenge.game_failure(problem, [run.x for run in runs], 0.0, search=False):
+        if failure := challenge.game_failure(problem, runs, 0.0, search=False):
             return _inapplicable(
                 f"The game is not convex-concave at x = {_place(failure.point)}.", failure.point
             )
@@ -59,6 +61,26 @@ def _evident_failure(problem: Problem, runs: Sequence[Run]) -> Finding | None:
                 f"No mu exists: f has a saddle at x = {_place(run.x[-1])}.", run.x[-1]
             )
     return None
+
+
+def _found(
+    problem: Problem, runs: Sequence[Run], traces: Sequence[Trace], condition: str
+) -> Premise:
+    height = 0.0 if problem.maximize else float(np.nanmax([trace.v[0] for trace in traces]))
+    (proved, seen, point), region, traps = find_mu(problem, runs, height)
+    if proved is not None:
+        finding = Finding(Verdict.HOLDS, f"{condition} is proved with mu = {proved:.6g}, {region}.")
+        if not region.is_bounded:
+            return Premise(finding, proved, MuSource.PROVED, scope=Scope.ALL_STARTS)
+        covers = traps and not np.any(runs[0].setup.options["v0"])
+        scope = Scope.REGION if covers else Scope.THESE_STARTS
+        return Premise(finding, proved, MuSource.PROVED, region, scope)
+    if seen <= 0:
+        return Premise(_inapplicable(f"{condition} fails for any mu at {_place(point)}.", point))
+    if not 1e-100 < seen < 1e100:
+        return Premise(Finding(Verdict.INCONCLUSIVE, "No mu was found. State mu if you know it."))
+    message = f"mu = {seen:.6g} is only an estimate, from a search. State mu if you know it."
+    return Premise(Finding(Verdict.INCONCLUSIVE, message, point=point), seen, MuSource.ESTIMATED)
 
 
 def check_assumptions(
@@ -80,11 +102,12 @@ def check_assumptions(
             Finding(Verdict.HOLDS, f"{condition} is proved with mu = {mu:.6g}."),
             mu,
             MuSource.PROVED,
+            scope=Scope.ALL_STARTS,
         )
     if stated is not None and (failure := _refute(problem, runs, traces, stated)):
         message = (
             f"{condition} fails with the stated mu = {stated:.6g}: "
-            f"at x = {_place(failure.point)} it needs mu <= {failure.mu:.6g}."
+            f"at x = {_place(failure.point)} it needs mu <= {failure.value:.6g}."
         )
         return Premise(_inapplicable(message, failure.point), stated, MuSource.STATED)
     if finding := _evident_failure(problem, runs):
@@ -97,7 +120,15 @@ def check_assumptions(
             f"mu = {facts.mu:.6g} is only an estimate: {facts.doubt}. State mu if you know it."
         )
         return Premise(Finding(Verdict.INCONCLUSIVE, message), facts.mu, MuSource.ESTIMATED)
-    missing = "modulus of convexity and concavity" if is_game else "PL constant"
-    return Premise(
-        Finding(Verdict.INCONCLUSIVE, f"The bounds need the objective's {missing}. State it as mu.")
-    )
+    if any(run.status == Status.SETTLED for run in runs):
+        return _found(problem, runs, traces, condition)
+    return Premise(Finding(Verdict.INCONCLUSIVE, "No run settled, so no mu was sought. State mu."))
+
+
+def check_positive(traces: Sequence[Trace]) -> Premise:
+    """All that a user's own claim assumes."""
+    for trace in traces:
+        if (negative := np.flatnonzero(trace.v + trace.v_error < -1e-280)).size:
+            point = trace.z[negative[0]]
+            return Premise(_inapplicable(f"V is negative at {_place(point)}.", point))
+    return Premise(Finding(Verdict.HOLDS, "The claim is checked as given, and needs no mu."))

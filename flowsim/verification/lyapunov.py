@@ -15,10 +15,11 @@ from flowsim.compiled import tape as tapes
 from flowsim.compiled.symbolic import derivatives, symbol_array, symbolic_tape
 from flowsim.compiled.tape import Tape
 from flowsim.flows.declaration import Flow, Form, State
+from flowsim.flows.law import Law
 from flowsim.results.run import Run
 from flowsim.simulation.assembly import Assembly
 from flowsim.solvers.control import NOISE
-from flowsim.solvers.system import jacobian_error
+from flowsim.solvers.system import System, jacobian_error
 
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(3)
 
@@ -89,6 +90,45 @@ def _rises(gradient: Tape, x: Array, g: Array, noise: Array) -> tuple[Array, Arr
     return rises, total_errors
 
 
+class Rates(NamedTuple):
+    v: Array
+    descent: Array  # −V̇
+    drive_size: Array
+    slopes: Array  # of V, in each input
+    scales: Array  # the size of the terms in each input's own rate
+
+
+def rates_of(system: System, law: Law, lyapunov: Tape, inputs: Array, x: Array) -> Rates:
+    """For rows of (z, g, t, gap). The Hessian is taken at ``x``."""
+    n = x.shape[1]
+    g, t, d = inputs[:, -2 - n : -2], inputs[:, -2], inputs.shape[1] - 2 - n
+    y = tapes.values(system.signals, inputs[:, :-1])
+    r = y[:, : system.drive_length]
+    velocity = tapes.values(system.field, np.column_stack([y, law(r), t]))
+    slopes = tapes.jacobians(lyapunov, inputs)[:, 0]
+    speed, turning, ones = velocity[:, :n], np.zeros((2, *g.shape)), np.ones(len(t))
+    if slopes[:, d:-2].any():
+        turning = np.array(_hessian_products(system.gradient, x, speed, np.abs(speed)))
+    rates = np.column_stack([velocity, turning[0], ones, np.sum(g * speed, axis=1)])
+    scales = np.column_stack(
+        [np.abs(velocity), turning[1], ones, np.sum(np.abs(g * speed), axis=1)]
+    )
+    v, descent = tapes.values(lyapunov, inputs)[:, 0], -np.sum(slopes * rates, axis=1)
+    return Rates(v, descent, _lengths(r), slopes, scales)
+
+
+def _blur(system: System, law: Law, lyapunov: Tape, inputs: Array, x: Array) -> Array:
+    """The rounding of V and V̇, as it shows when the last bits of the state change.
+
+    A user's formulas may cancel inside. One sample can agree by chance, so its neighbours count.
+    """
+    from scipy.ndimage import maximum_filter1d
+
+    jitters = 1 + 4 * NOISE * np.random.default_rng(0).uniform(-1, 1, (4, *inputs.shape))
+    found = [rates_of(system, law, lyapunov, inputs * jitter, x)[:2] for jitter in jitters]
+    return 2 * maximum_filter1d(np.nan_to_num(np.ptp(found, axis=0)), 5, axis=1)
+
+
 def trace(
     assembly: Assembly, flow: Flow, lyapunov: Tape, run: Run, positions: Array, final_gap: float
 ) -> Trace:
@@ -122,22 +162,14 @@ def trace(
         )
     gap += final_gap
 
-    y = tapes.values(system.signals, np.column_stack([z, g, t]))
-    r = y[:, : system.drive_length]
-    velocity = tapes.values(system.field, np.column_stack([y, flow.law(r), t]))
     inputs = np.column_stack([z, g, t, gap])
-    slopes = tapes.jacobians(lyapunov, inputs)[:, 0]
-    speed, turning = velocity[:, :n], np.zeros((2, *g.shape))
-    if slopes[:, z.shape[1] : -2].any():
-        turning = np.array(_hessian_products(system.gradient, x, speed, np.abs(speed)))
-    ones = np.ones(len(t))
-    rates = np.column_stack([velocity, turning[0], ones, np.sum(g * speed, axis=1)])
-    scales = np.column_stack(
-        [np.abs(velocity), turning[1], ones, np.sum(np.abs(g * speed), axis=1)]
-    )
+    v, descent, drive_size, slopes, scales = rates_of(system, flow.law, lyapunov, inputs, x)
     errors = np.column_stack([NOISE * np.abs(z), noise, 0 * t, gap_error])
-    v, descent = tapes.values(lyapunov, inputs)[:, 0], -np.sum(slopes * rates, axis=1)
-    relative = _lengths(noise) / _lengths(r) + 10 * jacobian_error(system)
+    relative = _lengths(noise) / drive_size if noise.any() else 0 * t
+    relative += 10 * jacobian_error(system)
+    v_blur, descent_blur = (
+        (0.0, 0.0) if assembly.drives_gradient else _blur(system, flow.law, lyapunov, inputs, x)
+    )
     steepest = 1 + max(exponent for _, exponent in flow.law.terms)
     return Trace(
         positions=positions,
@@ -147,9 +179,12 @@ def trace(
         gap=gap,
         gap_error=gap_error,
         v=v,
-        v_error=np.sum(np.abs(slopes) * errors, axis=1) + 10 * jacobian_error(system) * np.abs(v),
+        v_error=np.nansum(np.abs(slopes) * errors, axis=1)
+        + v_blur
+        + 10 * jacobian_error(system) * np.abs(v),
         descent=descent,
         noise=_lengths(noise) / _lengths(g),
         descent_error=steepest * relative * np.abs(descent)
-        + jacobian_error(system) * np.sum(np.abs(slopes) * scales, axis=1),
+        + jacobian_error(system) * np.nansum(np.abs(slopes) * scales, axis=1)
+        + descent_blur,
     )

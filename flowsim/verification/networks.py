@@ -11,9 +11,9 @@ import numpy as np
 from flowsim.arguments import Array
 from flowsim.bounds import Inequality
 from flowsim.flows.declaration import Guarantee
-from flowsim.results.report import Finding, MuSource, Verdict
 from flowsim.results.training import Training
 from flowsim.results.training_report import TrainingReport
+from flowsim.results.verdicts import Finding, MuSource, Verdict
 from flowsim.simulation.repeating import flow_of
 
 _TIE = 1e-3

@@ -48,7 +48,7 @@ def _find_kinks(field: Tape, graph: Graph, kinks: Array) -> None:
         row, i = field.entries[e, 0], field.entries[e, 1] - signals
         if 0 <= i < len(graph.normal):
             group = i if graph.law.group == 1 else 0
-            share = tangent(graph.law, graph.points[group], graph.mix[group])[0]
+            share = tangent(graph.law, group, graph.points[group], graph.mix[group])[0]
             kinks[row] = max(kinks[row], (largest(share) + largest(0.0 - share)) ** 4)
             if graph.law.group == 1 and not all_of(
                 load(graph.normal, i) * graph.normal[i, 0] > -0.5

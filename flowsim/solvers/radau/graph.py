@@ -5,6 +5,7 @@ iteration on w is therefore well behaved at r = 0 and at r = 1e12 alike. This mo
 magnitudes; the caller supplies the sign or direction.
 """
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -38,21 +39,31 @@ POINT_ROWS = 6
 
 
 class LawTable(NamedTuple):
-    terms: Array  # rows of (gain, exponent > 0)
-    jump: float  # the gain of exponent 0
+    terms: Array  # for each group, or once for all: rows of (gain, exponent > 0)
+    jumps: Array  # likewise, the gain of exponent 0
     lowest: float  # exponent
     highest: float  # exponent, or 1 if that is more
     group: int  # how many components share one magnitude
 
 
+@functools.lru_cache(maxsize=64)
 def tabulate(law: Law, drive_length: int) -> LawTable:
+    listed = np.array(law.component_terms())
+    is_jump = listed[:, :, 1] == 0
+    powers = np.where(is_jump[:, :, None], [0.0, 1.0], listed)[:, ~is_jump.all(axis=0)]
     return LawTable(
-        terms=np.array([term for term in law.terms if term[1] > 0]).reshape(-1, 2),
-        jump=law.jump,
+        terms=np.ascontiguousarray(powers),
+        jumps=np.sum(listed[:, :, 0] * is_jump, axis=1),
         lowest=law.lowest_exponent,
         highest=max(1.0, *(exponent for _, exponent in law.terms)),
         group=drive_length if law.by_norm else 1,
     )
+
+
+@inlined
+def terms_of(law: LawTable, group: int) -> tuple[Array, float]:
+    row = min(group, len(law.jumps) - 1)
+    return law.terms[row], law.jumps[row]
 
 
 @inlined
@@ -77,12 +88,13 @@ def _least_root(terms: Array, c: float, target: Lanes) -> Lanes:
 
 
 @inlined
-def project(law: LawTable, point: Array, c: float, w: Lanes, slack: float) -> None:
+def project(law: LawTable, group: int, point: Array, c: float, w: Lanes, slack: float) -> None:
     """Move ``point`` to where size + c·strength = w, or to within ``slack`` of the distance.
 
     This is Halley's iteration on log w against log size. That is convex, so it converges.
     """
-    target = w - c * law.jump
+    terms, jump = terms_of(law, group)
+    target = w - c * jump
     at_zero = target <= 1e-307
     log, size = load(point, LOG), load(point, SIZE)
     push, slope, bend = load(point, PUSH), load(point, SLOPE), load(point, BEND)
@@ -103,24 +115,24 @@ def project(law: LawTable, point: Array, c: float, w: Lanes, slack: float) -> No
         step = step / (1.0 + smaller(larger(correction, -0.3), 0.3))
         log += step
         if not all_of(at_zero | ((step < 1.0) & (log > -1e300))):
-            bound = _least_root(law.terms, c, target)
+            bound = _least_root(terms, c, target)
             log = where(log > -1e300, smaller(log, bound), bound)
         size = exp(log)
-        push, slope, bend = _powers(law.terms, log)
+        push, slope, bend = _powers(terms, log)
     store(point, LOG, where(at_zero, -math.inf, log))
     store(point, SIZE, where(at_zero, 0.0, size))
     store(point, PUSH, where(at_zero, 0.0, push))
     store(point, SLOPE, where(at_zero, 0.0, slope))
     store(point, BEND, where(at_zero, 0.0, bend))
-    store(point, STRENGTH, where(at_zero, smaller(w / c, law.jump), push + law.jump))
+    store(point, STRENGTH, where(at_zero, smaller(w / c, jump), push + jump))
 
 
 @inlined
-def tangent(law: LawTable, point: Array, c: float) -> tuple[Lanes, Lanes]:
+def tangent(law: LawTable, group: int, point: Array, c: float) -> tuple[Lanes, Lanes]:
     """d|r|/dw and d|u|/dw."""
     size, slope = load(point, SIZE), load(point, SLOPE)
     rate = size + c * slope
     # At the origin any split is a generalised derivative. An even one keeps the stage matrix
     # regular for a variable that nothing acts on.
-    share = 0.0 if law.jump > 0 else 0.5
+    share = 0.0 if terms_of(law, group)[1] > 0 else 0.5
     return where(rate > 0.0, size / rate, share), where(rate > 0.0, slope / rate, (1 - share) / c)

@@ -28,7 +28,7 @@ from flowsim.compiled.lanes import (
 from flowsim.compiled.tape import Tape, differentiate
 from flowsim.solvers.control import Stop
 from flowsim.solvers.radau.blocks import factor, solve
-from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH, project, tangent
+from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH, project, tangent, terms_of
 from flowsim.solvers.radau.tableau import (
     COLLOCATION,
     DEFECT,
@@ -73,7 +73,7 @@ def place(graph: Graph, shift: Array, slack: float) -> None:
         for i in range(first, stop):
             store(w, i, load(channels, i) + c * load(channels, signals + i) - load(shift, i))
         length = magnitude(load(w, first)) if law.group == 1 else norms(w, first, stop)
-        project(law, point, c, length, slack)
+        project(law, group, point, c, length, slack)
         for i in range(first, stop):
             direction = where(length <= 0.0, 0.0, load(w, i) / length)
             store(w, i, direction)
@@ -88,7 +88,7 @@ def _differentiate_graph(graph: Graph, signals: int) -> None:
         store(graph.slopes, i, 1.0)
     for group in range(len(graph.mix)):
         c, point = graph.mix[group], graph.points[group]
-        along_r, along_u = across_r, across_u = tangent(law, point, c)
+        along_r, along_u = across_r, across_u = tangent(law, group, point, c)
         if law.group > 1:
             length = load(point, SIZE) + c * load(point, STRENGTH)
             across_r = where(length > 0.0, load(point, SIZE) / length, along_r)
@@ -112,9 +112,9 @@ def _choose_mix(graph: Graph, feedback: Array, h: float, scale: float) -> None:
                 strength = max(strength, 0.01 * abs(feedback[i, j]))
         c = 0.3 * h * strength
         if law.group > 1 or strength == 0:
-            push = law.jump
-            for k in range(len(law.terms)):
-                push += law.terms[k, 0] * scale ** law.terms[k, 1]
+            terms, push = terms_of(law, group)
+            for k in range(len(terms)):
+                push += terms[k, 0] * scale ** terms[k, 1]
             # A norm law has one c for stiff and slow directions alike, and the slow ones matter.
             c = min(c, scale / push) if strength > 0 else 1e-8 * scale / push
         graph.mix[group] = max(c, 1e-305)

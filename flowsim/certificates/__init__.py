@@ -1,0 +1,1 @@
+"""An objective's constants: proved by interval arithmetic, or else estimated by search."""

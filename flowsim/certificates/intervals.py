@@ -1,0 +1,138 @@
+"""A tape run on mpmath's intervals, which enclose every value that it takes on a box."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import mpmath
+import numpy as np
+from mpmath import iv
+
+from flowsim.arguments import Array
+from flowsim.compiled.tape import Op, Tape
+
+Interval = Any  # mpmath has no type annotations
+
+_WHOLE = iv.mpf([-math.inf, math.inf])
+_ROUNDING = iv.mpf([1 - 1e-15, 1 + 1e-15])
+
+
+class OutsideDomain(ArithmeticError):
+    """The box may hold a point at which the formula is undefined."""
+
+
+def ends(x: Interval) -> tuple[float, float]:
+    """As floats, which may overflow where mpmath's numbers do not."""
+    low, high = float(x.a), float(x.b)
+    return (min(low, 1e308), max(high, -1e308)) if low <= high else (-math.inf, math.inf)
+
+
+def _clamped(x: Interval, limit: float) -> Interval:
+    """Wider where it is huge, since exp(exp(1e100)) would never finish."""
+    low, high = ends(x)
+    low, high = min(low, limit), max(high, -limit)
+    return iv.mpf([low if low >= -limit else -math.inf, high if high <= limit else math.inf])
+
+
+def _increasing(function: Callable[[Any], Any], limit: float = math.inf) -> Callable[..., Interval]:
+    """For those that mpmath has on points only. They are computed with digits to spare."""
+
+    def enclose(x: Interval) -> Interval:
+        low, high = ends(x)
+        if max(-low, high) > limit:
+            raise OutsideDomain
+        with mpmath.workprec(80):
+            return iv.mpf([function(low), function(high)]) * _ROUNDING
+
+    return enclose
+
+
+def _non_negative(x: Interval) -> Interval:
+    if x.a < 0:
+        raise OutsideDomain
+    return x
+
+
+def _power(base: Interval, exponent: Interval) -> Interval:
+    if exponent.a == exponent.b and float(exponent.a).is_integer() and abs(exponent) < 1e6:
+        return base ** int(exponent.a)
+    return _exp(exponent * iv.log(_non_negative(base)))
+
+
+def _exp(x: Interval) -> Interval:
+    return iv.exp(_clamped(x, 700))
+
+
+_sinh, _asin = _increasing(mpmath.sinh), _increasing(mpmath.asin, 1)
+
+_FUNCTIONS: dict[int, Callable[[Interval], Interval]] = {
+    Op.ABS: abs,
+    Op.SIGN: lambda x: iv.mpf(np.sign(ends(x)).tolist()),
+    Op.RAMP: lambda x: iv.mpf([max(x.a, 0), max(x.b, 0)]),
+    Op.EXP: _exp,
+    Op.LOG: lambda x: iv.log(_non_negative(x)),
+    Op.SQRT: lambda x: iv.sqrt(_non_negative(x)),
+    Op.SIN: lambda x: iv.sin(_clamped(x, 1e300)),
+    Op.COS: lambda x: iv.cos(_clamped(x, 1e300)),
+    Op.TAN: lambda x: iv.tan(_clamped(x, 1e300)),
+    Op.SINH: lambda x: _sinh(_clamped(x, 700)),
+    Op.COSH: lambda x: iv.sqrt(1 + _sinh(_clamped(x, 700)) ** 2),
+    Op.TANH: lambda x: _increasing(mpmath.tanh)(_clamped(x, 700)),
+    Op.ASIN: _asin,
+    Op.ACOS: lambda x: iv.pi / 2 - _asin(x),
+    Op.ATAN: _increasing(mpmath.atan),
+    Op.ASINH: _increasing(mpmath.asinh),
+    Op.ERF: lambda x: _increasing(mpmath.erf)(_clamped(x, 700)),
+}
+
+
+def _constant(value: float) -> Interval:
+    """A tape holds 0.1 or 1/3 rounded. A number of few bits is taken as exact."""
+    is_exact = (math.frexp(value)[0] * 2**30).is_integer()
+    return iv.mpf(value) if is_exact else iv.mpf(value) * _ROUNDING
+
+
+class IntervalTape:
+    def __init__(self, tape: Tape, inputs: int) -> None:
+        self._tape, self._code = tape, tape.code.tolist()
+        written = {target for _, target, _, _ in self._code}
+        self._registers = [
+            _WHOLE if k < inputs or k in written else _constant(value)
+            for k, value in enumerate(tape.registers[:, 0].tolist())
+        ]
+        # The tape has x⁴ as x·x·x·x, which would forget that it is never negative.
+        self._powers: dict[int, tuple[int, int]] = {}
+        for op, target, a, b in self._code:
+            (base, k), (other, m) = (self._powers.get(r, (r, 1)) for r in (a, b))
+            if op == Op.MULTIPLY and base == other:
+                self._powers[target] = base, k + m
+
+    def _run(self, box: Sequence[Interval], lines: int) -> list[Interval]:
+        x = [*box, *self._registers[len(box) :]]
+        for op, target, a, b in self._code[:lines]:
+            if target in self._powers:
+                base, k = self._powers[target]
+                x[target] = x[base] ** k
+            elif op == Op.ADD:
+                x[target] = x[a] + x[b]
+            elif op == Op.MULTIPLY:
+                x[target] = x[a] * x[b]
+            elif op == Op.DIVIDE:
+                x[target] = x[a] / x[b]
+            else:
+                x[target] = _power(x[a], x[b]) if op == Op.POWER else _FUNCTIONS[op](x[a])
+        return x
+
+    def values(self, box: Sequence[Interval]) -> list[Interval]:
+        x = self._run(box, self._tape.value_length)
+        return [x[register] for register in self._tape.outputs]
+
+    def with_jacobian(self, box: Sequence[Interval]) -> tuple[list[Interval], dict[Any, Interval]]:
+        """The outputs, and their non-zero derivatives by (output, input)."""
+        x = self._run(box, len(self._code))
+        slopes = {(i, j): x[register] for i, j, register in self._tape.entries.tolist()}
+        return [x[register] for register in self._tape.outputs], slopes
+
+
+def interval_box(low: Array, high: Array) -> list[Interval]:
+    return [iv.mpf(side) for side in zip(low.tolist(), high.tolist(), strict=True)]

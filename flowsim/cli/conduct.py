@@ -1,0 +1,100 @@
+"""Carrying out a study for the command: its workers, its output and its exit code."""
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import flowsim as fs
+from flowsim.cli.flags import Table
+from flowsim.cli.function_flags import completed
+
+BAD_INPUT, _FAILED_RUN, _INTERRUPTED = 2, 6, 130
+_VERDICT_CODES = {"holds": 0, "violated": 3, "inconclusive": 4, "not-applicable": 5}
+_PRECEDENCE = [_INTERRUPTED, 5, 3, _FAILED_RUN, 4, 0]
+
+
+def print_json(data: Any) -> None:
+    print(json.dumps(data, indent=2, allow_nan=False))
+
+
+def _exit_code(result: Any) -> int:
+    if getattr(result, "interrupted", False):
+        return _INTERRUPTED
+    if hasattr(result, "verdict"):
+        return _VERDICT_CODES[result.verdict]
+    if isinstance(result, fs.Training):
+        succeeded = result.is_complete
+    elif isinstance(result, fs.Sweep):
+        succeeded = bool((result.has_status("settled") | result.has_status("horizon")).all())
+    else:
+        runs = result.runs if isinstance(result, fs.RunGroup) else [result]
+        succeeded = all(getattr(run, "status", "settled") in ("settled", "horizon") for run in runs)
+    return 0 if succeeded else _FAILED_RUN
+
+
+def exit_for(results: Iterable[Any]) -> typer.Exit:
+    return typer.Exit(min(map(_exit_code, results), key=_PRECEDENCE.index))
+
+
+@contextmanager
+def worker_pool(processes: int | None, scheduler: str | None) -> Iterator[Any]:
+    if scheduler is None:
+        yield processes
+        return
+    if processes is not None:
+        raise fs.InputError("give either --workers or --scheduler")
+    from flowsim.arguments import missing_extra
+
+    with missing_extra("dask"):
+        from distributed import Client
+    with Client(scheduler) as client:
+        yield client
+
+
+def present(result: Any, files: Any, kinds: list[str] | None, overwrite: bool, data: Any) -> None:
+    """Print ``data`` as JSON, or else the summary; and write the table and figure."""
+    from flowsim.studies.outputs import export
+
+    if data is None:
+        print(result)
+    else:
+        print_json(data)
+    export(
+        files, [(result, kind) for kind in kinds] if kinds else [(result, None)], None, overwrite
+    )
+
+
+def conduct(
+    table: Table,
+    paths: tuple[Path | None, ...],
+    overwrite: bool,
+    as_json: bool,
+    workers: Any = None,
+    **shown: Any,
+) -> None:
+    from flowsim.studies.actions import kind_of, validated_study
+    from flowsim.studies.outputs import Files, Task
+
+    needs_flow = "flow" in kind_of(table).model_fields
+    study, files = validated_study(completed(table, needs_flow)), Files(*paths)
+    if study.plots and files.figure is None:
+        raise fs.InputError("--panel goes with --plot FILE")
+    # torchrun sets these. Each process trains, and the first one speaks.
+    is_shared = study.action == "train" and int(os.environ.get("WORLD_SIZE", 1)) > 1
+    task = Task(study.job(Path(), is_shared), files.result, overwrite)
+    files.check(overwrite)
+    result: Any = task.perform(workers, sys.stderr.isatty())
+    if is_shared and os.environ["RANK"] != "0":
+        return
+    # Half a table or figure would stand in the way of the same command, when it resumes.
+    files = Files() if result.interrupted else files
+    present(
+        result, files, table.get("plots"), overwrite, result.to_dict(**shown) if as_json else None
+    )
+    raise exit_for([result])

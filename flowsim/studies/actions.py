@@ -1,0 +1,32 @@
+"""The kinds of study, by their action."""
+
+from typing import Any
+
+from flowsim.arguments import look_up
+from flowsim.studies import analysis_schema as analyses
+from flowsim.studies.network_schema import TrainingStudy
+from flowsim.studies.schema import FunctionStudy, Study
+from flowsim.studies.tables import under, validated
+
+_STUDIES: dict[str, type[Study]] = {
+    "simulate": FunctionStudy,
+    "verify": FunctionStudy,
+    "sweep": FunctionStudy,
+    "train": TrainingStudy,
+    "certify": analyses.CertifyStudy,
+    "critical-points": analyses.CriticalStudy,
+    "escape": analyses.EscapeStudy,
+    "design": analyses.DesignStudy,
+    "disturb": analyses.DisturbStudy,
+}
+
+STUDY_KEYS = list({key: None for study in _STUDIES.values() for key in study.model_fields})
+
+
+def kind_of(table: dict[str, Any]) -> type[Study]:
+    with under("action"):
+        return look_up("action", table.get("action", "verify"), _STUDIES)
+
+
+def validated_study(table: dict[str, Any]) -> Study:
+    return validated(kind_of(table), table)

@@ -1,0 +1,79 @@
+"""The keys of the studies that are one call of a function, and are that function's arguments."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from flowsim.studies.job import Call
+from flowsim.studies.schema import (
+    DynamicsKeys,
+    ProblemTable,
+    SearchTable,
+    SolverKeys,
+    Study,
+    named_flow,
+    tabled_problem,
+)
+from flowsim.studies.tables import NAME_ALONE, NamedTable, Range, Values, expanded
+
+
+class CallStudy(Study):
+    def _job(self, folder: Path, distributed: bool) -> Call:
+        arguments = self.model_dump(exclude={*Study.model_fields, "system"}, exclude_none=True)
+        arguments |= arguments.pop("search", {})
+        for key, value in self:
+            if isinstance(value, Range):
+                arguments[key] = expanded(value)
+            elif isinstance(value, ProblemTable):
+                arguments[key] = tabled_problem(value)
+            elif key == "flow" and value is not None:
+                arguments[key] = named_flow(value)
+        if isinstance(self, DynamicsKeys):
+            arguments["flow"], arguments["problem"] = self.dynamics()
+        return Call(self.action, arguments)
+
+
+class ProblemStudy(CallStudy):
+    problem: Annotated[ProblemTable, NAME_ALONE]
+
+
+class FlowStudy(ProblemStudy):
+    flow: Annotated[NamedTable, NAME_ALONE]
+
+
+class CertifyStudy(ProblemStudy):
+    box: list[Any] | None = None
+    level: float | None = None
+    centre: list[float] | None = None
+    smoothness: float | None = None
+    tolerance: float | None = None
+    max_boxes: int | None = None
+
+
+class CriticalStudy(ProblemStudy):
+    box: list[Any] | None = None
+    samples: int | None = None
+    seed: int | None = None
+
+
+class EscapeStudy(FlowStudy, SolverKeys):
+    saddle: list[float] | None = None
+    radii: Values | None = None
+    beside: list[str | dict[str, Any]] | None = None
+    tilt: float | None = None
+    effort: int | None = None
+    seed: int | None = None
+
+
+class DesignStudy(FlowStudy, SolverKeys):
+    time: float
+    vary: dict[str, list[float]] | None = None
+    search: SearchTable | None = None
+
+
+class DisturbStudy(CallStudy, DynamicsKeys):
+    x0: list[float]
+    d: Any
+    t_end: float | None = None
+    v0: list[float] | None = None
+    rtol: float | None = None
+    max_evaluations: float | None = None

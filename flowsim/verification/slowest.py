@@ -1,0 +1,152 @@
+"""The slowest start at each distance from a centre, and how its time grows with the distance."""
+
+import contextlib
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from flowsim.arguments import Array, InputError
+from flowsim.flows.declaration import Flow
+from flowsim.problems.base import Problem
+from flowsim.results.run import Run, Status
+from flowsim.results.search import Growth
+from flowsim.results.setup import Setup
+from flowsim.simulation.single import run_from, unless_interrupted
+from flowsim.verification.climbing import climb, random_directions, unit
+
+_HIDDEN = 1e-10  # of the centre's size: a nearer start is mostly rounding
+
+
+class Timed(NamedTuple):
+    time: float  # for a run that did not settle, as far as it got; −inf outside the domain
+    offset: Array
+    failure: str = ""
+
+
+def trend(distances: Array, times: Array) -> tuple[Growth, float | None]:
+    """From the time gained for each decade of distance: does that die away geometrically?"""
+    decades = np.log10(distances[-5:])
+    gains = np.diff(times[-5:]) / np.diff(decades)
+    if len(gains) < 3:
+        return Growth.UNKNOWN, None
+    if np.abs(np.diff(times[-2:])).max() <= 1e-5 * times[-1]:
+        return Growth.LEVELS_OFF, float(times[-1])
+    if (gains[-3:] <= 0).any():
+        return Growth.UNKNOWN, None
+    if gains[-1] >= 0.9999 * gains[-2]:
+        return Growth.KEEPS_GROWING, None
+    from scipy.optimize import brentq
+
+    def decay(first: int) -> float:
+        """The s for which limit − c·exp(−s·decades) fits three times in a row."""
+        (near, far), ratio = np.diff(decades)[first:][:2], gains[first + 1] / gains[first]
+
+        def misfit(s: float) -> float:
+            return -math.expm1(-s * far) / far / (math.expm1(s * near) / near) - ratio
+
+        return brentq(misfit, 1e-9, 600 / near) if ratio < 0.9999 else 0.0
+
+    if not (s := decay(-2 + len(gains))) >= 0.8 * decay(-3 + len(gains)) > 0:
+        return Growth.UNKNOWN, None
+    rest = (times[-1] - times[-2]) / math.expm1(s * (decades[-1] - decades[-2]))
+    return Growth.LEVELS_OFF, float(times[-1] + rest)
+
+
+class Explorer:
+    """
+    Attributes:
+        slowest: For each distance so far, the slowest run that settled, or else any.
+        stuck: Likewise, the longest that did not.
+    """
+
+    def __init__(
+        self, flow: Flow, problem: Problem, setup: Setup, centre: Array, effort: int, seed: int
+    ) -> None:
+        self._flow, self._problem, self._setup, self._centre = flow, problem, setup, centre
+        self._effort, self._rng = effort, np.random.default_rng(seed)
+        self.slowest: dict[float, Timed] = {}
+        self.stuck: dict[float, Timed] = {}
+        self.runs = self.untimed = 0
+        self._telling = self._telling_directions()
+
+    def _telling_directions(self) -> Array:
+        """The axes, the diagonal, and the directions in which the problem curves least and most."""
+        n = len(self._centre)
+        directions = [*np.eye(n)[:6], np.ones(n)]
+        with contextlib.suppress(ValueError, ArithmeticError):
+            directions += list(np.linalg.eigh(self._problem.hessian(self._centre))[1].T[[0, -1]])
+        both = unit(np.vstack([directions, np.negative(directions)]))
+        return np.unique(both[np.isfinite(both).all(axis=1)], axis=0)
+
+    def _time(self, offset: Array) -> Timed:
+        try:
+            run: Run = run_from(self._flow, self._problem, self._setup, self._centre + offset)
+        except (InputError, ArithmeticError) as error:
+            if isinstance(error, InputError) and "domain" not in str(error):
+                raise
+            return Timed(-math.inf, offset, str(error))
+        self.runs += 1
+        self.untimed += unless_interrupted(run).status != Status.SETTLED
+        return Timed(run.duration, offset, "" if run.status == Status.SETTLED else run.message)
+
+    def _note(self, distance: float, timed: Timed) -> float:
+        table = self.stuck if timed.failure else self.slowest
+        if distance not in table or timed.time > table[distance].time:
+            table[distance] = timed
+        return -math.inf if timed.failure else timed.time
+
+    def _leaders(self) -> list[Array]:
+        ranked = sorted(self.slowest.values(), key=lambda timed: -timed.time)
+        return [unit(timed.offset) for timed in ranked]
+
+    def survey(self, distance: float) -> None:
+        """Try a few directions, unless the first ones nearly all fail."""
+        if distance < _HIDDEN * np.abs(self._centre).max():
+            message = "Rounding hides so small an offset from the centre."
+            self.stuck[distance] = Timed(-math.inf, 0 * self._centre, message)
+            return
+        fresh = random_directions(len(self._centre), 4 * self._effort, self._rng)
+        telling = self._rng.permutation(self._telling)[: 6 * self._effort]
+        failures = 0
+        for k, direction in enumerate(_distinct([*self._leaders()[:1], *fresh, *telling]), 1):
+            timed = self._time(distance * direction)
+            self._note(distance, timed)
+            failures += bool(timed.failure) and timed.time > -math.inf
+            if failures >= 3 and 2 * failures > k:
+                break
+        if 2 * failures > k:
+            self.slowest.pop(distance, None)
+
+    def refine(self) -> None:
+        """At the slowest distance, screen many directions and climb from the best few."""
+        if not self.slowest:
+            return
+        n, longest = len(self._centre), max(timed.time for timed in self.slowest.values())
+        distance = max(d for d, timed in self.slowest.items() if timed.time >= (1 - 1e-5) * longest)
+        fresh = random_directions(n, min(30 * (n - 1) ** 2, 200) * self._effort, self._rng)
+        directions = _distinct([*self._leaders(), *self._telling, *fresh])
+        limit = self.untimed + 10 * self._effort  # a run that fails has spent its whole budget
+
+        def score(offset: Array) -> float:
+            return self._note(distance, self._time(offset)) if self.untimed < limit else -math.inf
+
+        scores = [score(distance * direction) for direction in directions]
+        peaks: list[Array] = []
+        for direction in directions[np.argsort(np.negative(scores))]:
+            if len(peaks) < 3 * self._effort and all(direction @ peak < 0.95 for peak in peaks):
+                peaks.append(direction)
+        inner = None if distance == max(self.slowest) else (min(self.slowest), max(self.slowest))
+        for peak in peaks:
+            climb(score, distance * peak, 45 * min(n, 8) - 50 + 60 * bool(inner), self._rng, inner)
+
+    def along_slowest(self) -> tuple[Array, Array]:
+        """Distances, and the times there in the slowest direction."""
+        direction, distances = self._leaders()[0], sorted(self.slowest)
+        times = np.array([self._note(d, self._time(d * direction)) for d in distances])
+        return np.array(distances)[times > 0], times[times > 0]
+
+
+def _distinct(directions: list[Array]) -> Array:
+    rows = np.array(directions)
+    return rows[np.sort(np.unique(rows.round(9) + 0.0, axis=0, return_index=True)[1])]
