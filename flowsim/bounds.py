@@ -6,6 +6,7 @@ v within clock(u) − clock(v). Of its ``bounds`` on the settling time, "sharp" 
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -119,13 +120,31 @@ class TimeBound:
         return f"every run settles by t = {self.time:.9g}"
 
 
+@dataclass(frozen=True)
+class Envelope:
+    """V(t) ≤ scale·exp(−rate·t)/t^power, where the scale depends on the start."""
+
+    rate: float = 0.0
+    power: float = 0.0
+
+    def at(self, t: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            return np.exp(-self.rate * t) / t**self.power
+
+    def __str__(self) -> str:
+        decay = f" exp(-{self.rate:.6g} t)" if self.rate else ""
+        return f"V <= C{decay}" + (f" / t^{self.power:.6g}" if self.power else "")
+
+
 Inequality = Lemma1 | PowerDecay
 Claim = Inequality | TimeBound
 
-_KINDS = {frozenset(kind.__annotations__): kind for kind in (Lemma1, PowerDecay, TimeBound)}
+_KINDS = {
+    frozenset(kind.__annotations__): kind for kind in (Lemma1, PowerDecay, TimeBound, Envelope)
+}
 
 
-def claim_from_constants(constants: dict[str, float] | None) -> Claim | None:
+def claim_from_constants(constants: dict[str, float] | None) -> Any:
     if constants is None:
         return None
     if frozenset(constants) not in _KINDS:

@@ -178,3 +178,50 @@ class FxTSGFM(_FlowOptimizer):
             u = self._buffer(x, "u")
             mixed = torch.lerp(_gradient(group, x, grad), _widened(u), group["momentum"])
             x.sub_(u.copy_(push(self._flow_of(group).law, mixed)), alpha=float(group["lr"]))
+
+
+class SVRG(torch.optim.Optimizer):
+    """Johnson and Zhang's stochastic variance-reduced gradient, as a baseline.
+
+    Call `snapshot` once an epoch, and then `step` for each batch. Each takes a closure that
+    clears the gradients and computes them again: on all the data, or on that batch.
+    """
+
+    def __init__(self, params: Iterable[Any], lr: float = 1e-2) -> None:
+        super().__init__(params, {"lr": number("lr", lr, 0)})
+
+    def _gradients(self, closure: Callable[[], Any]) -> tuple[Any, dict[Tensor, Tensor]]:
+        with torch.enable_grad():
+            loss = closure()
+        parameters = (x for group in self.param_groups for x in group["params"])
+        return loss, {
+            x: torch.zeros_like(x) if x.grad is None else x.grad.clone() for x in parameters
+        }
+
+    @torch.no_grad()
+    def snapshot(self, closure: Callable[[], Any]) -> Any:
+        loss, gradients = self._gradients(closure)
+        for x, g in gradients.items():
+            self.state[x].update(anchor=x.detach().clone(), mean=g)
+        return loss
+
+    def _swap(self) -> None:
+        for x, state in self.state.items():
+            anchor, state["anchor"] = state["anchor"], x.detach().clone()
+            x.copy_(anchor)
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        if closure is None or not self.state:
+            raise InputError("SVRG needs a snapshot first, and a closure for each step")
+        self._swap()
+        try:
+            anchored = self._gradients(closure)[1]
+        finally:
+            self._swap()
+        loss, gradients = self._gradients(closure)
+        for group in self.param_groups:
+            for x in group["params"]:
+                direction = gradients[x].sub_(anchored[x]).add_(self.state[x]["mean"])
+                x.sub_(direction, alpha=float(group["lr"]))
+        return loss

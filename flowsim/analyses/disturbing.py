@@ -1,5 +1,6 @@
 """`disturb`: ż = F + d, and the neighbourhood that the run settles into."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from flowsim.arguments import Array, InputError, count, number
 from flowsim.certificates.constants import global_curvature
 from flowsim.certificates.estimates import Player
 from flowsim.compiled import tape as tapes
-from flowsim.flows.declaration import Flow, Form, State, descend, joined
+from flowsim.flows.declaration import Flow, State, descend, joined
 from flowsim.flows.law import Law
 from flowsim.problems.base import Problem
 from flowsim.results.disturbance import Disturbance
@@ -104,7 +105,7 @@ def _disturbed(flow: Flow, problem: Problem, calm: Run, d: Any, end: float, budg
     def field(s: State, u: Any) -> Any:
         return joined(form.field(s, u)) + push(s.x, s.t)
 
-    with assembled(Form(form.drive, field, form.blocks), problem, z0) as (system, *_):
+    with assembled(dataclasses.replace(form, field=field), problem, z0) as (system, *_):
         rounding = 1e-10 * np.abs(calm.final_x).max() + 1e-30
         scale = max(
             min(_balance(flow.law, system.drive_length, size), size) or 1e-7 * size, rounding

@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from flowsim.arguments import Array
+from flowsim.bounds import Lemma1
 from flowsim.certificates.enclosures import Enclosures
 from flowsim.certificates.estimates import where_defined
 from flowsim.flows.declaration import Flow
@@ -59,4 +60,5 @@ def escape_bounds(flow: Flow, problem: Problem, saddle: Array, radius: float) ->
     # On the ball, u = f − f(saddle) obeys the PL inequality in |u|, and only falls.
     assert flow.guarantee is not None
     inequality = flow.guarantee.inequality(k2**2 * least / (2 * k1), n)
+    assert isinstance(inequality, Lemma1)
     return [*np.min(branches, axis=0), 2 * float(inequality.clock(k1 * most * radius**2))]

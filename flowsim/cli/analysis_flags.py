@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from flowsim.cli.flags import Table, assignments, given, names, numbers, option, values
+from flowsim.cli.flags import Table, assignments, entry, given, names, numbers, option, values
 
 
 def box_table(
@@ -75,3 +75,45 @@ def disturb_table(
     rtol: Annotated[float | None, option("--rtol", "The relative accuracy.")] = None,
 ) -> Table:
     return given(d=d, rtol=rtol)
+
+
+def one_start_table(
+    x0: Annotated[str, option("--x0", "The start, such as 1e6,-3.", "X,Y,..")],
+    gtol: Annotated[float | None, option("--gtol", "Stop when the drive falls to this.")] = None,
+) -> Table:
+    return given(x0=numbers("--x0", x0), gtol=gtol)
+
+
+Steps = Annotated[int | None, option("--steps", "The most that a method takes.")]
+
+
+def method_table(
+    method: Annotated[
+        str, option("--method", "Such as sgd:step=0.01,batch_size=8.", "NAME:KEY=VALUE,..")
+    ],
+    steps: Steps = None,
+) -> Table:
+    return given(method=entry("--method", method), steps=steps)
+
+
+def compare_table(
+    entries: Annotated[
+        list[str],
+        option(
+            "--with", "A flow, as genflow:p=3; or a method, as gd:step=0.1. Repeat it.", "NAME:.."
+        ),
+    ],
+    steps: Steps = None,
+    t_end: Annotated[float | None, option("--t-end", "The most time for a flow.")] = None,
+) -> Table:
+    return given(entries=[entry("--with", text) for text in entries], steps=steps, t_end=t_end)
+
+
+def step_size_table(
+    steps: Annotated[
+        str | None, option("--steps", "Their sizes, as in 1e-3:0.1:5:log.", "VALUES")
+    ] = None,
+    radius: Annotated[float | None, option("--radius", "Of the starts for the safe step.")] = None,
+    max_steps: Annotated[int | None, option("--max-steps", "In a run; 20,000 by default.")] = None,
+) -> Table:
+    return given(steps=steps and values("--steps", steps), radius=radius, max_steps=max_steps)

@@ -23,7 +23,7 @@ from flowsim.cli.function_flags import (
     start_table,
     system_table,
 )
-from flowsim.cli.network_flags import training_table
+from flowsim.cli.network_flags import network_table, race_table, training_table
 
 _DYNAMICS = (flow_table, problem_table, system_table)
 _VERDICTS = (
@@ -39,6 +39,24 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
+_USUAL_PANELS = {
+    "train": ["loss", "cost"],
+    "compare": ["progress", "progress-cost"],
+    "escape": ["escape", "flows"],
+    "step-sizes": ["error", "floor", "steps", "steps-by-distance"],
+}
+
+Size = Annotated[
+    str | None, option("--size", "One of the scenario's sizes, such as quick.", "NAME")
+]
+Data = Annotated[
+    Path | None,
+    option(
+        "--data",
+        "Holds mnist/ and cifar-10-batches-bin/; by default they are downloaded.",
+        "FOLDER",
+    ),
+]
 Json = Annotated[bool, option("--json", "Print JSON instead of a table.")]
 Save = Annotated[Path | None, option("--save", "Store the result, as FILE.npz.", "FILE")]
 Csv = Annotated[Path | None, option("--csv", "Write a sweep's rows as CSV.", "FILE")]
@@ -92,7 +110,7 @@ def _study_command(action: str, help: str, *tables: Callable[..., Table]) -> Non
         panels: Panels = None,
         overwrite: Overwrite = False,
     ) -> None:
-        usual = ["loss", "cost"] if plot and action == "train" else None
+        usual = _USUAL_PANELS.get(action) if plot else None
         table |= given(action=action, plots=panels or usual)
         conduct(table, (save, None, plot), overwrite, as_json)
 
@@ -178,12 +196,33 @@ _study_command(
     *(*_DYNAMICS, start_table, analyses.disturb_table),
 )
 _study_command(
+    "iterate",
+    "Run a discrete method.",
+    *(analyses.method_table, problem_table, analyses.one_start_table),
+)
+_study_command(
+    "linear-rate",
+    f"Check gradient descent's rate under PL and L-smoothness.\n\n{_VERDICTS}",
+    *(analyses.method_table, problem_table, analyses.one_start_table),
+)
+_study_command(
+    "compare",
+    "Run several flows and methods on one problem.",
+    *(analyses.compare_table, problem_table, analyses.one_start_table),
+)
+_study_command(
+    "step-sizes",
+    "Hold Euler's methods against the exact flow.",
+    *(flow_table, problem_table, analyses.one_start_table, analyses.step_size_table),
+)
+_study_command("race", "Train a network with several optimisers.", race_table, network_table)
+_study_command(
     "train",
     "Train a network along a flow.\n\n"
     "With --save, the same command resumes a run that was stopped. Under torchrun, the processes "
     "share the data.\n\n"
     "Exit codes: 0 finished, 2 bad input, 6 failed or not accurate, 130 interrupted.",
-    *(flow_table, training_table, solver_table),
+    *(flow_table, training_table, network_table, solver_table),
 )
 
 
@@ -196,6 +235,8 @@ def run(
     plot: Annotated[
         Path | None, option("--plot", "Save the figure here instead: PNG, SVG or PDF.", "FILE")
     ] = None,
+    size: Size = None,
+    data: Data = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     as_json: Json = False,
@@ -207,7 +248,7 @@ def run(
     """
     from flowsim.studies.scenario_run import ScenarioRun
 
-    running, results = ScenarioRun(file, out, plot, overwrite), {}
+    running, results = ScenarioRun(file, out, plot, overwrite, size, data), {}
     with worker_pool(workers, scheduler) as pool:
         for name, result in running.results(pool, sys.stderr.isatty()):
             results[name] = result
@@ -221,6 +262,28 @@ def run(
     if running.figure.exists():
         print(f"Figure: {running.figure}", file=sys.stderr)
     raise exit_for(results.values())
+
+
+@_command("figures")
+def figures(
+    files: Annotated[list[Path], typer.Argument(help="Scenarios, in TOML.", metavar="FILES")],
+    to: Annotated[Path, option("--to", "The folder whose figures are to be replaced.", "FOLDER")],
+    size: Size = None,
+    data: Data = None,
+    workers: Workers = None,
+    overwrite: Annotated[bool, option("--overwrite", "Replace stored results too.")] = False,
+) -> None:
+    """Draw each scenario's figure, running what results/ does not hold yet."""
+    from flowsim.studies.scenario_run import ScenarioRun, rebuild_figure
+
+    runs = [
+        functools.partial(ScenarioRun, file, None, None, size=size, data=data) for file in files
+    ]
+    folders = [make(overwrite).folder for make in runs]  # which checks them all first
+    for k, make in enumerate(runs):
+        is_fresh = overwrite and folders[k] not in folders[:k]
+        for written in rebuild_figure(make(is_fresh), to, workers, sys.stderr.isatty()):
+            print(written, flush=True)
 
 
 @_command("show")
@@ -256,6 +319,7 @@ class Listing(StrEnum):
     FLOWS = "flows"
     PROBLEMS = "problems"
     SOLVERS = "solvers"
+    METHODS = "methods"
 
 
 @_command("list")
@@ -263,7 +327,7 @@ def list_names(
     only: Annotated[Listing | None, typer.Argument(help="List just these.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the flows, problems and solvers."""
+    """List the flows, problems, solvers and discrete methods."""
     from flowsim.cli.listing import listings
     from flowsim.results.summary import as_text
 

@@ -92,3 +92,16 @@ def with_flags(*tables: Callable[..., Table]) -> Callable[[Command], Command]:
         return wrapper
 
     return decorate
+
+
+def _setting(_flag: str, text: str) -> Any:
+    try:
+        return {"true": True, "false": False}[text] if text in ("true", "false") else _number(text)
+    except ValueError:
+        return text.strip()
+
+
+def entry(flag: str, text: str) -> Table:
+    """A flow or a method, as NAME or NAME:KEY=VALUE,KEY=VALUE."""
+    name, _, settings = text.partition(":")
+    return assignments(flag, names(settings), _setting) | {"name": name.strip()}

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable
 
+from flowsim.flows.methods import DESCENTS, OPTIMISERS
 from flowsim.flows.registry import FLOWS, flow
 from flowsim.problems.catalogue import PROBLEMS
 from flowsim.results.summary import Row
@@ -40,5 +41,9 @@ def listings() -> dict[str, list[Row]]:
         ],
         "solvers": [
             {"name": name, "method": solver.description} for name, solver in SOLVERS.items()
+        ],
+        "methods": [
+            {"name": name, "method": text}
+            for name, text in ({k: v[0] for k, v in DESCENTS.items()} | OPTIMISERS).items()
         ],
     }

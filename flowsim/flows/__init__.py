@@ -1,3 +1,4 @@
 """Flows: their general form, their guarantees, and the registry."""
 
-from flowsim.flows import classical, fixed_time  # noqa: F401  (importing them registers them)
+# Importing them registers them.
+from flowsim.flows import accelerated, adaptive, classical, fixed_time, newton  # noqa: F401

@@ -29,3 +29,25 @@ def sign_flow(c: float = 1) -> Flow:
         proved=True,
     )
     return Flow(Law([(c, 0)]), guarantee=guarantee, equation="x' = -c sign(g)")
+
+
+@register_flow("normalised-gf")
+def normalised_flow(c: float = 1) -> Flow:
+    """Cortés's normalised flow: under PL, V̇ = −c‖g‖ ≤ −c·√(2μV)."""
+    return _by_norm(c, 0, "x' = -c g/‖g‖")
+
+
+@register_flow("rescaled-gf")
+def rescaled_flow(p: float = 10, c: float = 1) -> Flow:
+    """Romero and Benosman's rescaled flow: FxTS-GF without its term in q."""
+    return _by_norm(c, 1 / (number("p", p, 2) - 1), "x' = -c g/‖g‖^((p-2)/(p-1))")
+
+
+def _by_norm(c: float, exponent: float, equation: str) -> Flow:
+    c, gamma = number("c", c, 0), (1 + exponent) / 2
+    guarantee = Guarantee(
+        lambda mu, n: PowerDecay(c * (2 * mu) ** gamma, gamma),
+        source="the finite-time bound",
+        proved=True,
+    )
+    return Flow(Law([(c, exponent)], by_norm=True), guarantee=guarantee, equation=equation)

@@ -1,30 +1,39 @@
 """The one declaration of a flow, from which every solver and the checker work."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, array, call_checked
-from flowsim.bounds import Inequality
+from flowsim.arguments import Array, InputError, array, call_checked, look_up
+from flowsim.bounds import Envelope, Inequality
 from flowsim.flows.law import Law
 from flowsim.problems.base import Problem
+from flowsim.problems.newton import newton_for
+
+Need = Literal["pl", "convex-concave", "strongly-convex", "convex", "nothing"]
 
 
 class State(SimpleNamespace):
     """What a declaration reads: time ``t``, position ``x``, gradient ``g``, and its own blocks.
 
     In a game, ``g`` has its sign reversed on the maximised variables. A Lyapunov function may
-    also read ``gap``, which is f − f*.
+    also read ``gap``, which is f − f*. The field of a flow that ``reads_hessian`` may call
+    ``newton(u)``, which is H⁻¹·u.
     """
 
 
 def gradient(s: State) -> Any:
     return s.g
+
+
+def gradient_and_momentum(s: State) -> Any:
+    return s.g, s.v
 
 
 def descend(s: State, u: Any) -> Any:
@@ -42,23 +51,27 @@ class Guarantee:
     Args:
         inequality: Gives the inequality from the problem's modulus μ and its dimension n.
         lyapunov: V as a function of the `State`; by default f − f*.
-        needs: What μ must be: the constant of the PL inequality, or the modulus of a strongly
-            convex-concave game.
+        needs: What the problem must be. μ is the constant of the PL inequality, or the modulus.
         source: Where the claim comes from.
         proved: Whether the claim is a theorem. Only then can a verdict cover all starts.
         further_bounds: Gives more bounds on every start's settling time, by name, from μ and n.
+        least_mu: The modulus of strong convexity that the claim needs.
+        scale: Goes with an `Envelope` in place of the inequality: its scale, from the first
+            `State`. There both V and this are evaluated on numbers, and may read ``offset``,
+            which is x − x*.
     """
 
-    inequality: Callable[[float, int], Inequality]
+    inequality: Callable[[float, int], Inequality | Envelope]
     lyapunov: Callable[[State], Any] = gap
-    needs: Literal["pl", "convex-concave"] = "pl"
+    needs: Need = "pl"
     source: str = "the flow's guarantee"
     proved: bool = False
     further_bounds: Callable[[float, int], dict[str, float]] | None = None
+    least_mu: float = 0.0
+    scale: Callable[[State], float] | None = None
 
     def __post_init__(self) -> None:
-        if self.needs not in ("pl", "convex-concave"):
-            raise InputError(f"needs must be 'pl' or 'convex-concave', not {self.needs!r}")
+        look_up("value of needs", self.needs, dict.fromkeys(get_args(Need)))
 
 
 @dataclass(frozen=True)
@@ -68,10 +81,19 @@ class Form:
     drive: Callable[[State], Any]
     field: Callable[[State, Any], Any]
     blocks: tuple[str, ...]
+    reads_hessian: bool = False
+    newton: Callable[[Any, Any], Any] | None = None  # H(x)⁻¹·u, once the problem is known
+
+    def on(self, problem: Problem, n: int) -> "Form":
+        return (
+            dataclasses.replace(self, newton=newton_for(problem, n)) if self.reads_hessian else self
+        )
 
     def state(self, t: Any, z: Any, g: Any) -> State:
         n = len(g)
         blocks = {name: z[k * n : (k + 1) * n] for k, name in enumerate(("x", *self.blocks))}
+        if self.newton is not None:
+            blocks["newton"] = functools.partial(self.newton, blocks["x"])
         return State(t=t, g=g, **blocks)
 
     def drive_at(self, state: State) -> Array:
@@ -105,6 +127,8 @@ class Flow:
         blocks: Names for further blocks of state, each as long as x and starting at zero.
         guarantee: What `verify` checks.
         equation: The flow in a line, for listings.
+        reads_hessian: Whether the field calls ``s.newton``.
+        horizon: For a flow that need not settle, the default ``t_end``.
     """
 
     law: Law
@@ -115,6 +139,8 @@ class Flow:
     equation: str = ""
     name: str = "custom"
     parameters: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    reads_hessian: bool = False
+    horizon: float | None = None
     # Set by the registry. A copy that `dataclasses.replace` alters does not inherit it.
     builder: Callable[..., "Flow"] | None = dataclasses.field(default=None, init=False)
 
@@ -138,7 +164,7 @@ class Flow:
     @property
     def lyapunov(self) -> Callable[[State], Any] | None:
         """The V of a claim about this flow."""
-        return self.guarantee.lyapunov if self.guarantee else gap
+        return self.guarantee.lyapunov if self.guarantee and not self.guarantee.scale else gap
 
     def varied(self, changes: Mapping[str, Any]) -> "Flow":
         """With some of its parameters changed."""
@@ -148,7 +174,7 @@ class Flow:
 
     @property
     def form(self) -> Form:
-        return Form(self.drive, self.field, tuple(self.blocks))
+        return Form(self.drive, self.field, tuple(self.blocks), self.reads_hessian)
 
     def initial_state(self, x0: ArrayLike, v0: ArrayLike | None = None) -> Array:
         """z(0): the start, followed by ``v0`` or zeros for the further blocks."""
@@ -165,11 +191,11 @@ class Flow:
 
     def vector_field(self, problem: Problem) -> Callable[[float, ArrayLike], Array]:
         """The flow as a plain ``f(t, y)``, without any smoothing, for a solver of your own."""
-        form = self.form
 
         def f(t: float, y: ArrayLike) -> Array:
             z = np.asarray(y, dtype=float)
             x = z[: len(z) // (1 + len(self.blocks))]
+            form = self.form.on(problem, len(x))
             state = form.state(t, z, problem.signs(len(x)) * problem.gradient(x))
             return form.field_at(state, self.law(form.drive_at(state)))
 

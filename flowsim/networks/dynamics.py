@@ -120,6 +120,10 @@ def block_rates(flow: Flow, state: State) -> list[Tensor]:
 
 
 def check_runs_on_tensors(flow: Flow, z: Tensor, n: int) -> None:
+    if flow.reads_hessian or flow.problem:
+        raise InputError(
+            f"a network can follow only a flow of its gradient, which {flow.name} is not"
+        )
     try:
         rates = torch.cat(block_rates(flow, flow.form.state(0.0, z, z[:n])))
     except (TypeError, RuntimeError) as error:

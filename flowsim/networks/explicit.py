@@ -57,7 +57,7 @@ class ExplicitStepper:
         flow = self._flow
         loss, g = self._objective.gradient(z[: self._objective.weights.size])
         self._last = z, loss, g
-        return torch.cat(block_rates(flow, flow.form.state(t, z, g)))
+        return torch.cat(block_rates(flow, flow.form.state(t.double(), z, g)))
 
     def _solve(self, start: float, z: Tensor, end: float) -> Tensor:
         times = torch.tensor([start, end], dtype=torch.float64, device=z.device)

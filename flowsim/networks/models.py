@@ -107,13 +107,14 @@ class ConditionalGAN(nn.Module):
         codes = torch.cat([noise, functional.one_hot(labels, _CLASSES).to(noise)], dim=1)
         return (self.generator(codes[:, :, None, None]) + 1) / 2
 
+    def discriminate(self, images: Tensor, labels: Tensor) -> Tensor:
+        planes = functional.one_hot(labels, _CLASSES).to(images)[:, :, None, None]
+        return self.discriminator(torch.cat([2 * images - 1, planes.expand(-1, -1, 28, 28)], 1))
+
     def forward(self, images: Tensor, labels: Tensor, noise: Tensor) -> Tensor:
         """The discriminator's logits, for the real image and for a generated one."""
-        planes = (
-            functional.one_hot(labels, _CLASSES).to(images)[:, :, None, None].expand(-1, -1, 28, 28)
-        )
         both = (images, self.generate(labels, noise))
-        return torch.cat([self.discriminator(torch.cat([2 * x - 1, planes], 1)) for x in both], 1)
+        return torch.cat([self.discriminate(x, labels) for x in both], 1)
 
     @staticmethod
     def loss(logits: Tensor, _targets: Tensor) -> Tensor:

@@ -128,6 +128,8 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
         )
     if options.solver != "auto":
         return options.solver
+    if not suits_ours and flow.law.jump and not flow.law.by_norm:
+        return "euler"  # error control would chase every switch of a sign
     if not suits_ours:
         return "bosh3" if options.rtol > 1e-4 else "dopri5"
     # An explicit method's chatter would keep the gradient above gtol.

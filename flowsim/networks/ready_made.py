@@ -1,7 +1,6 @@
 """A training run from names alone: a ready-made model on a known data set."""
 
 import contextlib
-import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
@@ -10,10 +9,11 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch import Tensor, nn
+from torch import nn
 
 from flowsim.arguments import InputError, look_up
 from flowsim.flows.declaration import Flow
+from flowsim.networks.contests import score
 from flowsim.networks.datasets import MissingData, dataset
 from flowsim.networks.models import ConditionalGAN, model
 from flowsim.networks.plan import Options, check_tolerance
@@ -24,13 +24,7 @@ from flowsim.results.training import Training
 _DTYPES = {"float32": torch.float32, "float64": torch.float64}
 
 
-def _accuracy(images: Tensor, labels: Tensor, network: nn.Module) -> float:
-    like = next(network.parameters())
-    guesses = torch.cat([network(part.to(like)).argmax(dim=1) for part in images.split(500)])
-    return float((guesses.cpu() == labels).double().mean())
-
-
-def _device(name: str, distributed: bool) -> torch.device:
+def checked_device(name: str, distributed: bool) -> torch.device:
     try:
         device = torch.device(
             f"cuda:{os.environ['LOCAL_RANK']}" if distributed and name == "cuda" else name
@@ -68,7 +62,7 @@ class TrainingJob:
             distributed,
         )
         self._dtype = look_up("dtype", recipe["dtype"], _DTYPES)
-        self._device = _device(device, distributed)
+        self._device = checked_device(device, distributed)
         self._data = dataset(**recipe["data"])
         self._model = model(shape=self._data[0].shape[1:], **recipe["model"])
 
@@ -84,13 +78,16 @@ class TrainingJob:
             **vars(options),
         }
 
-    def _metrics(self) -> dict[str, Callable[[nn.Module], float]]:
+    def _metrics(self) -> dict[str, Callable[..., float]]:
         metrics = {"training accuracy": self._data}
         with contextlib.suppress(MissingData):
             metrics["test accuracy"] = dataset(
                 **self._recipe["data"] | {"samples": None}, test=True
             )
-        return {name: functools.partial(_accuracy, *data) for name, data in metrics.items()}
+        return {
+            name: lambda network, data=data: score(network, data)[1]
+            for name, data in metrics.items()
+        }
 
     def perform(self, workers: Any = None, **options: Any) -> Training:
         network, (images, labels) = self._model.to(self._device, self._dtype), self._data

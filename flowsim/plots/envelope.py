@@ -24,6 +24,8 @@ def _draw_case(ax: Axes, report: Report, case: Case, floor: float) -> None:
             settled, floor, ls="", **style._asdict(), label="settling time", clip_on=False, zorder=4
         )
     ax.plot(t, v, color=style.color, label=f"V(t), {report.setup.flow_name}")
+    if case.envelope is not None:
+        ax.plot(case.t, case.envelope, "--", color=INK, linewidth=1, label="envelope")
     if (
         isinstance(report.inequality, Inequality)
         and "sharp" in case.bounds

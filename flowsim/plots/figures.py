@@ -1,5 +1,6 @@
 """Several plots as one figure, in a file."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -8,6 +9,7 @@ from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
+from PIL import Image
 
 from flowsim.arguments import InputError
 from flowsim.results.base import Result
@@ -40,3 +42,10 @@ def save_figure(figure: Figure, file: Path, overwrite: bool) -> None:
     kind = file.suffix[1:].lower()
     with matplotlib.rc_context(_SETTINGS), atomic_writer(file, overwrite) as stream:
         figure.savefig(stream, format=kind, dpi=130, metadata=_METADATA[kind])
+
+
+def save_small(figure: Figure, file: Path) -> None:
+    figure.savefig(picture := io.BytesIO(), format="png", dpi=100)
+    reduced = Image.open(picture).convert("RGB").quantize(128, Image.Quantize.FASTOCTREE)
+    with atomic_writer(file, overwrite=True) as stream:
+        reduced.save(stream, "PNG", optimize=True)

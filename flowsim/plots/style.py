@@ -1,5 +1,6 @@
 """What all plots share: a colour and a marker for each flow, titles, and the axes."""
 
+import itertools
 import textwrap
 import zlib
 from collections.abc import Sequence
@@ -31,6 +32,14 @@ _STYLES = {
     "minimax": Style("#CC79A7", "P"),
     "gradient": Style("#56B4E9", "v"),
     "sign": Style("#E69F00", "p"),
+    "genflow-epsilon": Style("#88CCEE", "8"),
+    "normalised-gf": Style("#DDCC77", "H"),
+    "rescaled-gf": Style("#44AA99", "^"),
+    "newton": Style("#000000", "*"),
+    "heavy-ball": Style("#AA4499", "X"),
+    "nesterov": Style("#CC6677", "1"),
+    "adamw": Style("#661100", "2"),
+    "lion": Style("#777777", "3"),
 }
 _OTHER_STYLES = [
     Style("#332288", "<"),
@@ -42,6 +51,14 @@ _OTHER_STYLES = [
 
 def named_style(name: str) -> Style:
     return _STYLES.get(name, _OTHER_STYLES[zlib.crc32(name.encode()) % len(_OTHER_STYLES)])
+
+
+def styles_apart(names: Sequence[str]) -> list[dict[str, Any]]:
+    """For curves in one plot: a flow's own style the first time, and otherwise one that is free."""
+    own = [_STYLES.get(name) if name not in names[:k] else None for k, name in enumerate(names)]
+    palette = [*list(_STYLES.values())[:6], *_OTHER_STYLES]
+    free = itertools.cycle([style for style in palette if style not in own] or palette)
+    return [(style or next(free))._asdict() for style in own]
 
 
 def style_of(setup: Setup) -> Style:

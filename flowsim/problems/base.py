@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,6 +36,13 @@ class Facts:
     curvature: tuple[float, float] | None = None
 
 
+class Terms(NamedTuple):
+    """An objective that is a sum over samples."""
+
+    size: int
+    gradient: Callable[[Array, Any], Array]  # at x, estimated without bias from these rows
+
+
 class Problem(ABC):
     """A smooth objective to minimise or, if some variables are maximised, a game."""
 
@@ -54,6 +61,7 @@ class Problem(ABC):
         self.derive_facts = derive_facts
         self.recipe: dict[str, Any] | None = None  # see recipes.py
         self.value_tape: Tape | None = None  # a formula has one, which also runs on intervals
+        self.terms: Terms | None = None
 
     @abstractmethod
     def value(self, x: ArrayLike) -> float: ...

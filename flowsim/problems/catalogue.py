@@ -60,6 +60,14 @@ def least_squares(
     return quadratics.least_squares(*_data(A, b, n, seed, lambda fit: fit))
 
 
+def line_fit(points: int = 20) -> Problem:
+    """Sum of (w x + b - x^2)^2, over evenly spaced x from 0 to 2."""
+    x = np.linspace(0, 2, count("points", points, 2, 10**6))
+    problem = quadratics.least_squares(2**0.5 * np.column_stack([x, x**0]), 2**0.5 * x**2)
+    problem.variables = ("w", "b")
+    return problem
+
+
 def logistic(
     A: ArrayLike | None = None,
     b: ArrayLike | None = None,
@@ -121,6 +129,7 @@ PROBLEMS: dict[str, Callable[..., Problem]] = {
     for builder in (
         quadratic,
         least_squares,
+        line_fit,
         logistic,
         log_sum_exp,
         pl_sine,

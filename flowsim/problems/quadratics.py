@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, InputError, array
 from flowsim.compiled.tape import affine_tape
-from flowsim.problems.base import Problem, check_dimension, maximized_indices, player_signs
+from flowsim.problems.base import Problem, Terms, check_dimension, maximized_indices, player_signs
 from flowsim.problems.curvature import least_squares_facts, polynomial_facts
 from flowsim.problems.taped import TapedProblem
 
@@ -67,7 +67,7 @@ def least_squares(A: ArrayLike, b: ArrayLike) -> Problem:
     """f = ‖Ax − b‖²/2, for A of any rank. μ is its least non-zero singular value, squared."""
     matrix = array("A", A, 2)
     vector = one_for_each_row("b", b, matrix)
-    return TapedProblem(
+    problem = TapedProblem(
         "least-squares ({}x{})".format(*matrix.shape),
         numbered_variables(matrix.shape[1]),
         (),
@@ -76,3 +76,10 @@ def least_squares(A: ArrayLike, b: ArrayLike) -> Problem:
         lambda x: np.sum((matrix @ x - vector) ** 2) / 2,
         affine_tape(matrix.T @ matrix, -matrix.T @ vector),
     )
+    problem.terms = Terms(
+        len(matrix),
+        lambda x, rows: (
+            (matrix[rows] @ x - vector[rows]) @ matrix[rows] * (len(matrix) / len(rows))
+        ),
+    )
+    return problem

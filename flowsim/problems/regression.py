@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from flowsim.arguments import Array, InputError
-from flowsim.problems.base import Facts, Problem
+from flowsim.problems.base import Facts, Problem, Terms
 from flowsim.problems.callables import CallableProblem
 from flowsim.problems.quadratics import numbered_variables
 
@@ -58,7 +58,7 @@ def logistic(a: Array, labels: Array, ridge: float) -> Problem:
     def misfit(margins: Array) -> Array:
         return np.exp(-np.logaddexp(0, margins))
 
-    return _with_ridge(
+    problem = _with_ridge(
         "logistic",
         signed,
         ridge,
@@ -67,6 +67,10 @@ def logistic(a: Array, labels: Array, ridge: float) -> Problem:
         lambda margins: signed.T * (misfit(margins) * misfit(-margins) / len(a)) @ signed,
         0.25 / len(a),
     )
+    problem.terms = Terms(
+        len(a), lambda x, rows: ridge * x - misfit(signed[rows] @ x) @ signed[rows] / len(rows)
+    )
+    return problem
 
 
 def log_sum_exp(a: Array, b: Array, ridge: float) -> Problem:

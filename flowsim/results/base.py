@@ -7,11 +7,16 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from flowsim.arguments import number
 from flowsim.results import container
 from flowsim.results.container import Tree
 from flowsim.results.files import FileName
 from flowsim.results.setup import Setup
 from flowsim.results.summary import Summary, as_html, as_text
+
+_CURVES = ("progress", "progress-cost", "drive", "tracks")
+RACE_METRICS: tuple[str, ...] = ("training-loss", "training-accuracy", "test-accuracy")
+RACE_METRICS += ("generator-loss", "discriminator-loss", "gradient-ratio", "generated-accuracy")
 
 # The kinds of plot that the result of each action has. The first is the usual one.
 PLOTS_OF: dict[str, tuple[str, ...]] = {
@@ -25,7 +30,18 @@ PLOTS_OF: dict[str, tuple[str, ...]] = {
     "escape": ("escape", "flows"),
     "design": ("worst-case",),
     "disturb": ("neighbourhood",),
+    "iterate": _CURVES,
+    "compare": _CURVES,
+    "linear-rate": ("rate",),
+    "step-sizes": ("error", "floor", "steps", "steps-by-distance"),
+    "race": ("race", *RACE_METRICS, "samples"),
 }
+
+
+def plot_request(kind: str) -> tuple[str, dict[str, float]]:
+    """The kind and its options: "tracks@50" is a snapshot of the tracks at 50."""
+    name, _, until = str(kind).partition("@")
+    return (name, {"until": number(kind, until, -1)}) if name == "tracks" and until else (kind, {})
 
 
 class Label(StrEnum):

@@ -32,7 +32,7 @@ class CriticalPoints(Record):
         return len(self.points)
 
     @property
-    def _extent(self) -> Array | None:
+    def extent(self) -> Array | None:
         return self.points if len(self) else None
 
     def of_kind(self, *kinds: str) -> Array:

@@ -10,13 +10,18 @@ from flowsim.results.disturbance import Disturbance
 from flowsim.results.escape import Escape
 from flowsim.results.files import FileName
 from flowsim.results.group import RunGroup
+from flowsim.results.iterates import Comparison, Iterates
+from flowsim.results.race import Race
+from flowsim.results.rate import RateReport
 from flowsim.results.report import Report
 from flowsim.results.run import Run
+from flowsim.results.step_sizes import StepSizes
 from flowsim.results.table import Sweep
 from flowsim.results.training import Training
 
 _KINDS: list[Any] = [Run, RunGroup, Report, Sweep, Training]
 _KINDS += [Certificate, CriticalPoints, Escape, Design, Disturbance]
+_KINDS += [Iterates, Comparison, RateReport, StepSizes, Race]
 
 
 def load(file: FileName) -> Any:

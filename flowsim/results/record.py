@@ -108,7 +108,7 @@ class Record(Result):
         return False
 
     @property
-    def _extent(self) -> Array | None:
+    def extent(self) -> Array | None:
         """The points around which its plots draw contours."""
         return None
 
@@ -116,7 +116,7 @@ class Record(Result):
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def to_tree(self) -> Tree:
-        return encoded(self._fields()) | {"setup": self.setup.to_tree(self._extent)}
+        return encoded(self._fields()) | {"setup": self.setup.to_tree(self.extent)}
 
     @classmethod
     def from_tree(cls, tree: Tree) -> Self:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from flowsim.arguments import Array
-from flowsim.bounds import BOUND_TITLES, Claim, claim_from_constants
+from flowsim.bounds import BOUND_TITLES, Claim, Envelope, claim_from_constants
 from flowsim.results.base import Result, json_ready
 from flowsim.results.container import Tree
 from flowsim.results.group import RunGroup
@@ -32,6 +32,7 @@ class Case:
     v: Array
     bounds: dict[str, float]
     findings: dict[str, Finding]
+    envelope: Array | None = None  # at those times, for a guarantee of that kind
 
     @property
     def verdict(self) -> Verdict:
@@ -39,12 +40,18 @@ class Case:
 
     def to_tree(self) -> Tree:
         findings = encoded(self.findings)
-        return {"t": self.t, "v": self.v, "bounds": self.bounds, "findings": findings}
+        return {
+            "t": self.t,
+            "v": self.v,
+            "bounds": self.bounds,
+            "findings": findings,
+            "envelope": self.envelope,
+        }
 
     @classmethod
     def from_tree(cls, run: Run, tree: Tree) -> "Case":
         findings = decoded(dict[str, Finding], tree["findings"])
-        return cls(run, tree["t"], tree["v"], tree["bounds"], findings)
+        return cls(run, tree["t"], tree["v"], tree["bounds"], findings, tree.get("envelope"))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -70,7 +77,7 @@ class Report(Judged, Result):
     cases: tuple[Case, ...]
     many: bool
     source: str
-    inequality: Claim | None
+    inequality: Claim | Envelope | None
     claim: Claim | None
     mu: float | None
     mu_source: MuSource | None

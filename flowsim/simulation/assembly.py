@@ -105,7 +105,7 @@ def _flow_tapes(form: Form, problem: Problem, z0: Array, n: int) -> _FlowTapes:
 def assembled(form: Form, problem: Problem, z0: Array) -> Iterator[Assembly]:
     """The system, valid inside the block. An exception in a user's function is raised on exit."""
     n = len(z0) // (1 + len(form.blocks))
-    flow = _flow_tapes(form, problem, z0, n)
+    flow = _flow_tapes(form.on(problem, n), problem, z0, n)
     if flow.drive_length == 0:
         raise InputError("the flow's drive is empty")
     parts = (problem.compiled_gradient(n), flow.signals, flow.field)

@@ -13,7 +13,7 @@ from flowsim.simulation.driver import Driver
 from flowsim.simulation.local_model import LocalModel
 from flowsim.simulation.tail import SMALLEST_DRIVE, Tail
 from flowsim.solvers.control import Goal, Stop
-from flowsim.solvers.system import field_at
+from flowsim.solvers.system import field_at, linearise
 
 _FALL = 1e-6  # from one level to the next
 _LEVELS = 17
@@ -38,6 +38,27 @@ def _never_settles(times: list[float]) -> bool:
     gaps = np.diff(times)
     half = len(gaps) // 2
     return half >= 2 and gaps[-half:].sum() >= 0.97 * gaps[-2 * half : -half].sum()
+
+
+class Watcher(Driver):
+    """For a flow that creeps up on its solution for ever: r need only stay below gtol."""
+
+    def _examine(self) -> Goal | Status:
+        stepper, outcome = self._stepper, self._outcome
+        if self._arrival is None:
+            return self._approach._replace(rounding=math.inf)
+        outcome.hessian, outcome.governed = linearise(self._system, stepper.t, stepper.z)[2], True
+        if (
+            stop := stepper.advance(self._watch()._replace(ceiling=1.001 * self._gtol))
+        ) == Stop.ABOVE:
+            self._arrival = None
+            return self._approach
+        if stop in (Stop.RUNAWAY, Stop.NON_FINITE):
+            return self._failure(stop)
+        if self._law.lowest_exponent < 1:
+            return self._settle_untimed("this flow is not followed below gtol")
+        outcome.settling_time = math.inf
+        return Status.SETTLED
 
 
 class Follower(Driver):

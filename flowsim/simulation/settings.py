@@ -53,9 +53,10 @@ def checked_setup(
     n, budget = len(problem.point(x0, "x0")), look_up("solver", solver, SOLVERS).budget
     if max_evaluations is not None:
         budget = count("max_evaluations", max_evaluations, 1, 10**18)
+    end = flow.horizon if t_end is None else t_end
     options = {
         "v0": None if v0 is None else flow.initial_state(x0, v0)[n:].tolist(),
-        "t_end": None if t_end in (None, math.inf) else number("t_end", t_end, 0),
+        "t_end": None if end in (None, math.inf) else number("t_end", end, 0),
         "gtol": number("gtol", gtol, 1e-250),
         "rtol": number("rtol", rtol, 1e-14, 0.5),
         "solver": solver,

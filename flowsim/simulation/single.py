@@ -16,7 +16,7 @@ from flowsim.simulation.assembly import Assembly, assembled
 from flowsim.simulation.confirmation import Attempt, confirmed, refined
 from flowsim.simulation.driver import Driver, Outcome
 from flowsim.simulation.endpoint import classify
-from flowsim.simulation.following import Follower
+from flowsim.simulation.following import Follower, Watcher
 from flowsim.simulation.settings import DEFAULT_GTOL, DEFAULT_RTOL, checked_setup, problem_and_start
 from flowsim.solvers.catalogue import SOLVERS, Solver
 
@@ -50,7 +50,8 @@ def _message(outcome: Outcome, endpoint: Endpoint, solver: Solver) -> str:
 
 def _solve(assembly: Assembly, flow: Flow, z0: Array, options: Tree) -> Attempt:
     solver, gtol = SOLVERS[options["solver"]], options["gtol"]
-    horizon, driver = options["t_end"] or math.inf, Follower if flow.problem else Driver
+    horizon = options["t_end"] or math.inf
+    driver = Follower if flow.problem else Watcher if flow.horizon else Driver
 
     def solve(tolerance: float, allowance: int) -> Attempt:
         stepper = solver.start(assembly.system, flow.law, z0, tolerance, allowance)

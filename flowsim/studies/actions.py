@@ -4,7 +4,7 @@ from typing import Any
 
 from flowsim.arguments import look_up
 from flowsim.studies import analysis_schema as analyses
-from flowsim.studies.network_schema import TrainingStudy
+from flowsim.studies.network_schema import RaceStudy, TrainingStudy
 from flowsim.studies.schema import FunctionStudy, Study
 from flowsim.studies.tables import under, validated
 
@@ -18,6 +18,11 @@ _STUDIES: dict[str, type[Study]] = {
     "escape": analyses.EscapeStudy,
     "design": analyses.DesignStudy,
     "disturb": analyses.DisturbStudy,
+    "iterate": analyses.IterateStudy,
+    "linear-rate": analyses.IterateStudy,
+    "compare": analyses.CompareStudy,
+    "step-sizes": analyses.StepSizeStudy,
+    "race": RaceStudy,
 }
 
 STUDY_KEYS = list({key: None for study in _STUDIES.values() for key in study.model_fields})

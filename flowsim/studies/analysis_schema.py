@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import Annotated, Any
 
+from pydantic import Field
+
 from flowsim.studies.job import Call
 from flowsim.studies.schema import (
     DynamicsKeys,
@@ -13,7 +15,7 @@ from flowsim.studies.schema import (
     named_flow,
     tabled_problem,
 )
-from flowsim.studies.tables import NAME_ALONE, NamedTable, Range, Values, expanded
+from flowsim.studies.tables import NAME_ALONE, NamedTable, Range, Values, expanded, under
 
 
 class CallStudy(Study):
@@ -77,3 +79,34 @@ class DisturbStudy(CallStudy, DynamicsKeys):
     v0: list[float] | None = None
     rtol: float | None = None
     max_evaluations: float | None = None
+
+
+class IterateStudy(ProblemStudy):
+    method: dict[str, Any]
+    x0: list[float]
+    steps: int | None = None
+    gtol: float | None = None
+
+
+class CompareStudy(ProblemStudy):
+    entries: list[str | dict[str, Any]]
+    x0: list[float]
+    gtol: float | None = None
+    t_end: float | None = None
+    steps: int | None = None
+    animate: bool = Field(False, exclude=True)
+
+    def _job(self, folder: Path, distributed: bool) -> Call:
+        from flowsim.analyses.comparing import built_entry
+
+        with under("entries"):
+            list(map(built_entry, self.entries))
+        return super()._job(folder, distributed)
+
+
+class StepSizeStudy(FlowStudy):
+    x0: list[float]
+    steps: Values | None = None
+    gtol: float | None = None
+    radius: float | None = None
+    max_steps: int | None = None

@@ -6,43 +6,70 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from flowsim.arguments import InputError, unknown_name
+from flowsim.arguments import InputError, look_up, unknown_name
 from flowsim.studies.actions import STUDY_KEYS, kind_of, validated_study
-from flowsim.studies.schema import Study
+from flowsim.studies.schema import NAME_PATTERN, Study
 from flowsim.studies.tables import Table, under, validated
+
+_DATA_FOLDERS = {"mnist": "mnist", "cifar-10": "cifar-10-batches-bin"}
 
 
 class _Outline(Table):
     title: str | None = None
+    shares: str | None = Field(None, pattern=NAME_PATTERN)
+    sizes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     study: list[dict[str, Any]] = Field(default_factory=list)
 
 
 class Scenario(NamedTuple):
     title: str | None
     studies: dict[str, Study]  # by name
+    folder: str  # for its results, by default
 
 
-def _studies(outline: _Outline, shared: dict[str, Any], stem: str) -> dict[str, Study]:
-    if not outline.study:
-        study = validated_study(shared)
-        return {study.name or stem: study}
+def _study(
+    own: dict[str, Any], shared: dict[str, Any], resized: dict[str, Any], data: Path | None
+) -> Study:
+    keys = kind_of(shared | own).model_fields
+    table = {key: value for key, value in shared.items() if key in keys} | own
+    for key, value in resized.items():
+        if key in keys:
+            are_tables = isinstance(value, dict) and isinstance(table.get(key), dict)
+            table[key] = table[key] | value if are_tables else value
+    study: Any = validated_study(table)
+    if data is not None and "data" in keys and study.data.name in _DATA_FOLDERS:
+        study.data.folder = str((data / _DATA_FOLDERS[study.data.name]).resolve())
+    return study
+
+
+def _studies(
+    outline: _Outline, shared: dict[str, Any], size: str | None, data: Path | None, stem: str
+) -> dict[str, Study]:
+    resized = look_up("size", size, outline.sizes) if size and outline.sizes else {}
     studies: dict[str, Study] = {}
+    if not outline.study:
+        study = _study(shared, {}, resized, data)
+        studies[study.name or stem] = study
     for number, own in enumerate(outline.study, 1):
         with under(f"study {own.get('name', number)!r}"):
-            keys = kind_of(shared | own).model_fields
-            study = validated_study({k: v for k, v in shared.items() if k in keys} | own)
+            study = _study(own, shared, resized, data)
             name = study.name or f"study-{number}"
             if name.casefold() in map(str.casefold, studies):  # as file names are, on some systems
                 raise InputError("name: another study has the same one")
             studies[name] = study
-    for key in shared:
-        if not any(key in type(study).model_fields for study in studies.values()):
-            raise InputError(f"{key}: none of these studies has this key")
+    known = {key: None for study in studies.values() for key in type(study).model_fields}
+    for key in [*shared, *resized]:
+        look_up("key", key, known)
     return studies
 
 
-def read_scenario(file: Path) -> Scenario:
-    """Keys at the top of the file apply to every ``[[study]]`` that can have them."""
+def read_scenario(file: Path, size: str | None = None, folder: Path | None = None) -> Scenario:
+    """Keys at the top of the file apply to every ``[[study]]`` that can have them.
+
+    Args:
+        size: One of the file's ``sizes``, if it has any, whose keys replace the studies' own.
+        folder: Holds the folders of the data sets.
+    """
     with under(str(file)):
         try:
             data = tomllib.loads(file.read_text(encoding="utf-8-sig"))
@@ -56,4 +83,5 @@ def read_scenario(file: Path) -> Scenario:
         outline = validated(
             _Outline, {key: data.pop(key) for key in _Outline.model_fields if key in data}
         )
-        return Scenario(outline.title, _studies(outline, data, file.stem))
+        results = (outline.shares or file.stem) + (f"-{size}" if size and outline.sizes else "")
+        return Scenario(outline.title, _studies(outline, data, size, folder, file.stem), results)

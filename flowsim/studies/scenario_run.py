@@ -15,9 +15,17 @@ from flowsim.studies.tables import under
 class ScenarioRun:
     """Checks every study and file when made, so that no mistake shows after hours of work."""
 
-    def __init__(self, file: Path, out: Path | None, figure: Path | None, overwrite: bool) -> None:
-        self.scenario, self._overwrite = read_scenario(file), overwrite
-        self.folder = Path("results", file.stem) if out is None else out
+    def __init__(
+        self,
+        file: Path,
+        out: Path | None,
+        figure: Path | None,
+        overwrite: bool,
+        size: str | None = None,
+        data: Path | None = None,
+    ) -> None:
+        self.scenario, self._overwrite = read_scenario(file, size, data), overwrite
+        self.folder = Path("results", self.scenario.folder) if out is None else out
         self.figure = figure or self.folder / f"{file.stem}.png"
         self.kept: list[Path] = []
         self._tasks = {}
@@ -37,34 +45,67 @@ class ScenarioRun:
             return None
         return path
 
-    def results(self, workers: Any, progress: bool) -> Iterator[tuple[str, Result]]:
-        panels: list[tuple[Result, str | None]] = []
+    def performed(self, workers: Any, progress: bool) -> Iterator[tuple[str, Result]]:
         for name, task in self._tasks.items():
-            result = task.perform(workers, progress)
-            yield name, result
+            yield name, (result := task.perform(workers, progress))
+            if result.interrupted:
+                return
+
+    def panels(self, results: dict[str, Result]) -> list[tuple[Result, str | None]]:
+        kinds = {name: study.plots for name, study in self.scenario.studies.items()}
+        return [
+            (results[name], kind)
+            for name, own in kinds.items()
+            for kind in ([None] if own is None else own)
+        ]
+
+    def animated(self, results: dict[str, Any]) -> dict[str, Any]:
+        studies = self.scenario.studies.items()
+        return {name: results[name] for name, study in studies if getattr(study, "animate", False)}
+
+    def results(self, workers: Any, progress: bool) -> Iterator[tuple[str, Result]]:
+        """Each as it is done; and the tables, animations and figure are written."""
+        done: dict[str, Result] = {}
+        for name, result in self.performed(workers, progress):
+            yield name, done.setdefault(name, result)
             if result.interrupted:
                 return
             if isinstance(result, Sweep):
                 table = self._unless_there(self.folder / f"{name}.csv")
                 export(Files(table=table), [(result, None)], None, self._overwrite)
-            kinds = self.scenario.studies[name].plots
-            panels += [(result, kind) for kind in ([None] if kinds is None else kinds)]
-        export(
-            Files(figure=self._unless_there(self.figure)),
-            panels,
-            self.scenario.title,
-            self._overwrite,
-        )
+        for name, comparison in self.animated(done).items():
+            if file := self._unless_there(self.folder / f"{name}.gif"):
+                comparison.animate(file, overwrite=self._overwrite)
+        figure = Files(figure=self._unless_there(self.figure))
+        export(figure, self.panels(done), self.scenario.title, self._overwrite)
 
 
 def run_scenario(
     file: FileName,
     out: FileName | None = None,
     *,
+    size: str | None = None,
+    data: FileName | None = None,
     overwrite: bool = False,
     workers: Any = None,
     progress: bool = False,
 ) -> dict[str, Result]:
     """What ``flowsim run`` does. Returns each study's result by name."""
-    run = ScenarioRun(Path(file), None if out is None else Path(out), None, overwrite)
+    folder, sources = (None if path is None else Path(path) for path in (out, data))
+    run = ScenarioRun(Path(file), folder, None, overwrite, size, sources)
     return dict(run.results(workers, progress))
+
+
+def rebuild_figure(run: ScenarioRun, folder: Path, workers: Any, progress: bool) -> Iterator[Path]:
+    """Into ``folder``, replacing what is there, as a PNG of few colours and so few bytes."""
+    from flowsim.plots.figures import figure_of, save_small
+
+    results = dict(run.performed(workers, progress))
+    if any(result.interrupted for result in results.values()):
+        raise KeyboardInterrupt
+    if panels := run.panels(results):
+        save_small(figure_of(panels, run.scenario.title), file := folder / run.figure.name)
+        yield file
+    for name, comparison in run.animated(results).items():
+        comparison.animate(file := folder / f"{name}.gif", overwrite=True)
+        yield file

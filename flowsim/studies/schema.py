@@ -11,16 +11,18 @@ from flowsim.bounds import claim_from_constants
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.problems.recipes import build_problem
-from flowsim.results.base import PLOTS_OF
+from flowsim.results.base import PLOTS_OF, plot_request
 from flowsim.simulation.repeating import build_flow
 from flowsim.studies.job import Call, Job
 from flowsim.studies.tables import NAME_ALONE, NamedTable, Table, Values, expanded, under
 from flowsim.sweeps.plan import radial_starts
 
+NAME_PATTERN = r"^\w[\w.-]{0,99}$"  # of a file
+
 
 def check_plots(kinds: list[str], action: str, has_grid: bool) -> None:
     for kind in kinds:
-        if kind not in PLOTS_OF[action]:
+        if plot_request(kind)[0] not in PLOTS_OF[action]:
             raise unknown_name(f"{action} plot", kind, PLOTS_OF[action])
         if kind == "map" and not has_grid:
             raise InputError("a map needs a grid")
@@ -70,7 +72,7 @@ class SearchTable(Table):
 class Study(Table):
     """The keys that every action has."""
 
-    name: str | None = Field(None, pattern=r"^\w[\w.-]{0,99}$")
+    name: str | None = Field(None, pattern=NAME_PATTERN)
     action: str = "verify"
     plots: list[str] | None = None
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.certificates.estimates import Extreme
+from flowsim.certificates.constants import Effort, curvature
+from flowsim.certificates.estimates import Extreme, Player
 from flowsim.flows.declaration import Guarantee
 from flowsim.problems.base import Problem
 from flowsim.results.region import Region
@@ -83,16 +84,47 @@ def _found(
     return Premise(Finding(Verdict.INCONCLUSIVE, message, point=point), seen, MuSource.ESTIMATED)
 
 
+def _convexity(guarantee: Guarantee, problem: Problem, runs: Sequence[Run]) -> Premise:
+    n, is_strong = runs[0].dimension, guarantee.needs == "strongly-convex"
+    points = np.vstack([runs[0].x0, challenge.points_around(problem, runs)])
+    proved, seen, point = curvature(
+        problem, Region.everywhere(n), Player.whole(n), points, Effort(1e-3, 100)
+    )
+    rounding = 1e-14 * n * float(np.abs(problem.hessian(runs[0].final_x)).max())
+    least = max(guarantee.least_mu * (1 - 1e-9) - rounding, rounding) if is_strong else -rounding
+    need = (
+        f"strongly convex with mu >= {guarantee.least_mu:g}"
+        if guarantee.least_mu
+        else guarantee.needs.replace("-", " ")
+    )
+    if seen < least:
+        return Premise(
+            _inapplicable(
+                f"f is not {need}: its curvature is {seen:.6g} at x = {_place(point)}.", point
+            )
+        )
+    if proved is None or proved < least:
+        message = f"f seems to be {need}, but that is not proved."
+        return Premise(Finding(Verdict.INCONCLUSIVE, message), max(seen, 0.0), MuSource.ESTIMATED)
+    finding = Finding(Verdict.HOLDS, f"f is proved to be {need}.")
+    return Premise(finding, max(proved, 0.0), MuSource.PROVED, scope=Scope.ALL_STARTS)
+
+
 def check_assumptions(
     guarantee: Guarantee, problem: Problem, runs: Sequence[Run], traces: Sequence[Trace]
 ) -> Premise:
     facts, stated, is_game = problem.facts, problem.stated_mu, bool(problem.maximize)
     condition = "Strong convexity-concavity" if is_game else "The PL inequality"
+    if guarantee.needs == "nothing":
+        free = Finding(Verdict.HOLDS, "Nothing is assumed of the objective.")
+        return Premise(free, scope=Scope.ALL_STARTS)
     if is_game != (guarantee.needs == "convex-concave"):
         kind = "minimisation, not games" if is_game else "games; name the variables to maximize"
         return Premise(
             _inapplicable(f"This flow's guarantee ({guarantee.source}) is about {kind}.")
         )
+    if guarantee.needs in ("convex", "strongly-convex"):
+        return _convexity(guarantee, problem, runs)
     if (
         facts.mu is not None
         and facts.doubt is None

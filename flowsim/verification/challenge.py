@@ -28,7 +28,7 @@ def path_points(runs: Sequence[Run]) -> Array:
     return np.vstack([*(run.x0 for run in runs), points[:: 1 + len(points) // SAMPLES]])
 
 
-def _around(problem: Problem, runs: Sequence[Run]) -> Array:
+def points_around(problem: Problem, runs: Sequence[Run]) -> Array:
     reach = max(math.dist(run.x[0], run.x[-1]) for run in runs)
     return scatter(problem, Region.everywhere(runs[0].dimension), [r.x[-1] for r in runs], reach)
 
@@ -47,13 +47,15 @@ def pl_failure_on_path(trace: Trace, n: int, mu: float) -> Extreme | None:
 
 
 def pl_failure_off_path(problem: Problem, runs: Sequence[Run], mu: float) -> Extreme | None:
-    least = PlSearch(problem, Region.everywhere(runs[0].dimension), _around(problem, runs)).least()
+    least = PlSearch(
+        problem, Region.everywhere(runs[0].dimension), points_around(problem, runs)
+    ).least()
     return least if least.value < _MARGIN * mu else None
 
 
 def game_failure(problem: Problem, runs: Sequence[Run], mu: float, search: bool) -> Extreme | None:
     n = runs[0].dimension
-    points = np.vstack([path_points(runs), *([_around(problem, runs)] if search else [])])
+    points = np.vstack([path_points(runs), *([points_around(problem, runs)] if search else [])])
     moduli = (
         curvature_at(problem, Region.everywhere(n), side) for side in players(problem, n).values()
     )

@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 from flowsim.arguments import InputError, array
 from flowsim.bounds import Claim, Inequality, TimeBound
 from flowsim.flows.declaration import Flow
+from flowsim.flows.methods import Method
 from flowsim.problems.base import Problem
+from flowsim.results.rate import RateReport
 from flowsim.results.report import Report
 from flowsim.results.training import Training
 from flowsim.results.training_report import TrainingReport
@@ -16,6 +18,7 @@ from flowsim.simulation.settings import checked_setup, problem_and_start
 from flowsim.simulation.single import run_each
 from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim
 from flowsim.verification.networks import verify_training
+from flowsim.verification.rates import linear_rate
 from flowsim.verification.searching import worst_case
 
 
@@ -34,6 +37,10 @@ def verify(
 ) -> Report: ...
 
 
+@overload
+def verify(flow: Method, problem: Problem, x0: ArrayLike, **options: Any) -> RateReport: ...
+
+
 def verify(
     flow: Any,
     problem: Any = None,
@@ -41,10 +48,11 @@ def verify(
     *,
     claim: Claim | None = None,
     **options: Any,
-) -> Report | TrainingReport:
+) -> Report | TrainingReport | RateReport:
     """Simulate, and check the flow's guarantee: its assumptions, its inequality and its time.
 
     ``verify(system, x0)`` needs no problem, and ``verify(training)`` checks the result of `train`.
+    With a `Method` for the flow, this is `linear_rate`.
 
     Args:
         x0: One start, or a 2-D array with a start in each row. Without one, this is `worst_case`.
@@ -57,6 +65,10 @@ def verify(
         if problem is not None or x0 is not None or options or isinstance(claim, TimeBound):
             raise InputError("with a training result, verify takes only a claim about V")
         return verify_training(flow, claim)
+    if isinstance(flow, Method):
+        if claim is not None:
+            raise InputError("a method has its linear rate checked, and takes no claim")
+        return linear_rate(flow, problem, array("x0", x0, 1), **options)
     problem, x0 = problem_and_start(flow, problem, x0)
     if x0 is None:
         return worst_case(flow, problem, claim=claim, **options)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from flowsim.arguments import InputError
-from flowsim.bounds import Claim, Inequality, TimeBound
+from flowsim.bounds import Claim, Envelope, Inequality, TimeBound
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.results.report import Case, Report
@@ -15,6 +15,7 @@ from flowsim.results.verdicts import Finding, MuSource, Scope, Verdict
 from flowsim.simulation.single import simulate
 from flowsim.verification.assumptions import Premise, check_assumptions, check_positive
 from flowsim.verification.checks import check_bound, check_inequality, check_time
+from flowsim.verification.envelopes import envelope_case
 from flowsim.verification.lyapunov import Trace
 from flowsim.verification.tracer import Tracer
 
@@ -43,7 +44,7 @@ class Judge:
         with np.errstate(all="ignore"):  # V may overflow far out, and underflows in the tail
             traces = [self.tracer(run) for run in runs]
             self.premise = premise = self._premise(runs, traces)
-            self.claimed: Claim | None = None
+            self.claimed: Claim | Envelope | None = None
             self._further: dict[str, float] = {}
             if premise.finding.verdict != Verdict.NOT_APPLICABLE and not runs[-1].interrupted:
                 self.claimed = claim or self._guaranteed(n)
@@ -59,18 +60,22 @@ class Judge:
             return Premise(Finding(Verdict.NOT_APPLICABLE, message))
         return check_assumptions(self._flow.guarantee, self._problem, runs, traces)
 
-    def _guaranteed(self, n: int) -> Inequality | None:
+    def _guaranteed(self, n: int) -> Inequality | Envelope | None:
         guarantee, mu = self._flow.guarantee, self.premise.mu
-        if guarantee is None or mu is None:
+        if guarantee is None or (mu is None and guarantee.needs != "nothing"):
             return None
+        mu = mu or 0.0
         try:
             inequality = guarantee.inequality(mu, n)
         except InputError:
             if self.premise.source == MuSource.ESTIMATED:  # it is nearly 0, as at a flat minimum
                 return None
             raise
-        if not isinstance(inequality, Inequality):
-            raise InputError("a guarantee must give a flowsim.Lemma1 or flowsim.PowerDecay")
+        if not isinstance(inequality, Envelope if guarantee.scale else Inequality):
+            raise InputError(
+                "a guarantee must give a flowsim.Lemma1 or flowsim.PowerDecay; or, with a scale, "
+                "a flowsim.Envelope"
+            )
         self._further = guarantee.further_bounds(mu, n) if guarantee.further_bounds else {}
         return inequality
 
@@ -85,7 +90,7 @@ class Judge:
     def _time_finding(self, run: Run, trace: Trace | None, sharp: bool) -> Finding:
         if isinstance(claimed := self.claimed, TimeBound):
             return check_bound(run, "claimed", claimed.time, self._rtol)
-        assert claimed is not None
+        assert isinstance(claimed, Inequality)
         return check_time(run, trace or self.tracer(run), claimed, self._further, sharp, self._rtol)
 
     def _case(self, run: Run, trace: Trace) -> Case:
@@ -93,6 +98,8 @@ class Judge:
         findings = dict.fromkeys(["assumptions", "inequality", "time"], premise.finding)
         if claimed is None:
             return Case(run, trace.t, trace.v, {}, findings)
+        if isinstance(claimed, Envelope):
+            return envelope_case(self._flow, self._problem, run, claimed, premise.finding)
         if isinstance(claimed, TimeBound):
             bounds, sharp = {"claimed": claimed.time}, False
             del findings["inequality"]

@@ -53,8 +53,10 @@ def _obstacle(
     options = training.setup.options
     if options["batch_size"]:
         return Finding(Verdict.NOT_APPLICABLE, "The guarantee is about one objective, not batches.")
-    if guarantee is None or not guarantee.proved:
-        return Finding(Verdict.NOT_APPLICABLE, "Only the built-in flows are checked on networks.")
+    if guarantee is None or not guarantee.proved or guarantee.scale:
+        return Finding(
+            Verdict.NOT_APPLICABLE, "Only built-in inequalities are checked on networks."
+        )
     if bool(options["maximize"]) != (guarantee.needs == "convex-concave"):
         return Finding(
             Verdict.NOT_APPLICABLE, f"{guarantee.source} is about another kind of problem."
@@ -88,6 +90,7 @@ def verify_training(training: Training, claim: Inequality | None) -> TrainingRep
         claim or guarantee.inequality(mu, training.dimension),
         gradient**2 / (2 * mu),
     )
+    assert isinstance(inequality, Inequality)
     f_low = np.max(loss - reach - rounding, initial=-math.inf)
     v0 = float(training.initial_loss - f_low)
     doubt = (3 * np.nan_to_num(training.error, nan=1.0) + setup.options["rtol"]) * np.abs(

@@ -1,0 +1,1 @@
+"""Discrete methods on test functions."""

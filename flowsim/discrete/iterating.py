@@ -1,0 +1,96 @@
+"""`iterate`: a discrete method on a test function."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from flowsim.arguments import Array, array, count, number
+from flowsim.discrete import stepping
+from flowsim.flows.methods import Method, as_method
+from flowsim.flows.registry import flow
+from flowsim.problems.base import Problem
+from flowsim.results.iterates import Iterates
+from flowsim.results.record import recorded
+from flowsim.results.run import Status
+from flowsim.simulation.assembly import assembled
+from flowsim.simulation.settings import DEFAULT_GTOL, checked_setup, problem_and_start
+from flowsim.solvers.system import signals_at
+
+MAX_STEPS = 10**7
+_KEPT = 2000  # iterates at first, and as many again from the rest
+_RUNAWAY = 1e100
+
+
+def _step(method: Method, system: Any, gradients: stepping.Gradients, x0: Array) -> stepping.Step:
+    if method.flow is None:
+        return stepping.by_torch(method, gradients, x0)
+    if method.implicit:
+        return stepping.implicit_euler(system, method.flow.law, gradients)
+    return stepping.explicit_euler(system, method.flow.law, gradients, len(x0))
+
+
+@recorded
+def iterate(
+    method: Method | Mapping[str, Any],
+    problem: Problem | ArrayLike | None = None,
+    x0: ArrayLike | None = None,
+    *,
+    steps: int = 10_000,
+    gtol: float | None = DEFAULT_GTOL,
+    v0: ArrayLike | None = None,
+) -> Iterates:
+    """Take so many ``steps``, unless the drive ‖r‖ falls to ``gtol`` first or the run diverges."""
+    method, steps = as_method(method), count("steps", steps, 1, MAX_STEPS)
+    chosen, level = (
+        method.flow or flow("gradient"),
+        -1.0 if gtol is None else number("gtol", gtol, 0),
+    )
+    problem, x0 = problem_and_start(chosen, problem, x0)
+    setup = checked_setup(chosen, problem, start := array("x0", x0, 1), v0=v0)
+    z, n, rng = chosen.initial_state(start, v0), len(start), np.random.default_rng(method.seed)
+    gradients, stride = stepping.Gradients(problem, method, n, rng), 1 + steps // _KEPT
+    t, status, sizes, rows, states = 0.0, Status.HORIZON, [], [], []
+    with np.errstate(all="ignore"), assembled(chosen.form, problem, z) as (system, *_):
+        problem.check_start(start)
+        step, limit = _step(method, system, gradients, start), _RUNAWAY * (1 + np.abs(z).max())
+        for k in range(steps + 1):
+            sizes.append(math.hypot(*signals_at(system, t, z)[: system.drive_length]))
+            row, state = (k, t, gradients.cost, sizes[-1]), z
+            if sizes[-1] <= level:
+                status = Status.SETTLED
+            elif k < steps and (moved := step(t, z, h := method.step_at(k, steps))) is None:
+                status = Status.STALLED
+            elif k < steps and moved is not None:
+                if spread := math.sqrt(method.noise**2 + 2 * method.temperature * h):
+                    moved[:n] += spread * rng.standard_normal(n)
+                t, z = t + h, moved
+                if not (reach := np.abs(z).max()) < limit:
+                    status = (
+                        Status.NON_FINITE
+                        if math.isnan(reach) and sizes[-1] < 1e30
+                        else Status.DIVERGENCE
+                    )
+            if k <= _KEPT or k % stride == 0 or k == steps or status != Status.HORIZON:
+                rows.append(row)
+                states.append(state[:n])
+            if status != Status.HORIZON:
+                break
+        values = np.array([problem.value(x) for x in states])
+    counts, times, costs, drives = np.transpose(rows)
+    return Iterates(
+        setup=dataclasses.replace(setup, flow=method.label, flow_recipe=None, options={}),
+        name=method.name,
+        status=status,
+        k=counts.astype(np.int64),
+        t=times,
+        evaluations=costs,
+        x=np.array(states),
+        value=values,
+        drive=drives,
+        floor=float(np.max(sizes[3 * len(sizes) // 4 :])) if status == Status.HORIZON else math.nan,
+        f_star=None if problem.maximize or chosen.problem else problem.f_star,
+    )
