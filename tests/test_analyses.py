@@ -147,6 +147,13 @@ COMMANDS = {
     "escape --p 2.1 --q 1.9 --f (x^2-y^2)/2 --saddle 0,0 --radii 0.1 --beside gradient": 3,
     "design --f x^2 --time 2 --vary p=2.5,5 --farthest 100": 0,
     "disturb --f x^2+y^2 --x0 1,1 --d sin(t) --d 0": 0,
+    "verify --flow nesterov --f x^2 --x0 1 --t-end 9": 0,
+    "iterate --method sgd:step=0.01,schedule=cosine --problem line-fit --x0 0,0 --steps 50": 0,
+    "iterate --method gd:step=3 --f x^2 --x0 1": 6,
+    "linear-rate --method gd:step=0.1 --f x^2 --x0 1": 0,
+    "compare --with genflow:p=3 --with lion:step=0.1,implicit=true --f x^2 --x0 1 --steps 9": 0,
+    "step-sizes --f x^2 --x0 1 --steps 0.01,0.1 --max-steps 100": 0,
+    "race --with adam:step=0.01 --with svrg:step=0.1 --samples 50 --epochs 2 --seeds 2": 0,
 }
 
 

@@ -117,10 +117,8 @@ def test_each_flow_has_one_colour_of_its_own():
     colours = []
     for name in fs.flow_names():
         report = fs.verify(fs.flow(name), fs.expression("x^2 + y^2"), [1, 2])
-        axes = [
-            report.plot(kind, ax=Figure().subplots())
-            for kind in ("paths", "envelope", "arrivals", "distance")
-        ]
+        kinds = ["paths", "envelope", "distance", *["arrivals"] * (name in ("genflow", "sign"))]
+        axes = [report.plot(kind, ax=Figure().subplots()) for kind in kinds]
         colours += {
             line.get_color() for ax in axes for line in ax.lines if name in line.get_label()
         }

@@ -7,6 +7,7 @@ from pytest import approx
 import flowsim as fs
 from tests.closed_forms import tau
 from tests.test_command import flowsim, strict_json
+from tests.test_data_and_models import IMAGES, LABELS, RECORDS, idx
 
 ROOT = Path(__file__).parent.parent
 SCENARIO = """
@@ -137,26 +138,57 @@ def test_the_exit_code_is_that_of_the_worst_study():
     assert flowsim("run study.toml").exit_code == 3
 
 
-@pytest.mark.slow
-def test_the_bundled_training_scenario():
-    results = fs.run_scenario(ROOT / "scenarios" / "digits.toml")
-    for result in results.values():
-        assert result.status == "horizon"
-        assert result.metrics["test accuracy"][-1] > 0.8
-
-
 def test_a_title_stays_text():
     assert flowsim("run study.toml --plot figure.svg").exit_code == 0
     assert "Cost in $ and $_ &lt;b&gt;[bold]θ" in Path("figure.svg").read_text("utf-8")
 
 
+SIZED = """
+action = "compare"
+problem = "line-fit"
+x0 = [0, 0]
+entries = [{ name = "gd", step = 0.001 }]
+animate = true
+
+[sizes]
+small = { steps = 3, problem.points = 5 }
+"""
+
+
+def test_sizes_and_figures():
+    Path("sized.toml").write_text(SIZED)
+    (found,) = fs.run_scenario("sized.toml", size="small").values()
+    assert (found.curves[0].k[-1], found.setup.problem) == (3, "line-fit(points=5)")
+    assert set(contents("results/sized-small")) == {"sized.npz", "sized.png", "sized.gif"}
+    assert "Did you mean 'small'" in flowsim("run sized.toml --size smal").stderr
+    assert flowsim("figures sized.toml --size small --to out").exit_code == 0
+    assert set(contents("out")) == {"sized.png", "sized.gif"}
+
+
+# Some scenarios show a claim that is violated (3), or that does not apply (5).
+EXIT_CODES = {"theorem3": 3, "own-claim": 3, "worst-case": 5, "pl-rate": 5}
+
+
 @pytest.mark.parametrize(
     "name",
-    ["four-flows", *(pytest.param(f"theorem{k}", marks=pytest.mark.slow) for k in (1, 2, 4))],
+    [
+        pytest.param(file.stem, marks=[] if file.stem == "four-flows" else [pytest.mark.slow])
+        for file in sorted((ROOT / "scenarios").glob("*.toml"))
+    ],
 )
-def test_the_bundled_scenarios_hold(name):
+def test_the_bundled_scenarios(name):
     shutil.copy(ROOT / "scenarios" / f"{name}.toml", ".")
-    result = flowsim(f"run {name}.toml")
-    assert (result.exit_code, "Verdict: holds (for all starts)" in result.stdout) == (0, True)
-    assert Path("results", name, f"{name}.png").exists()
-    assert (ROOT / "figures" / f"{name}.png").exists()
+    for folder in ("data/mnist", "data/cifar-10-batches-bin"):
+        Path(folder).mkdir(parents=True)
+    for part, batch in (("train", "data_batch_1"), ("t10k", "test_batch")):
+        Path(f"data/mnist/{part}-images-idx3-ubyte").write_bytes(idx(IMAGES))
+        Path(f"data/mnist/{part}-labels-idx1-ubyte").write_bytes(idx(LABELS))
+        RECORDS.tofile(f"data/cifar-10-batches-bin/{batch}.bin")
+    result = flowsim(f"run {name}.toml --size tiny --data data --out out")
+    assert result.exit_code == EXIT_CODES.get(name, 0), result.stderr
+    assert Path("out", f"{name}.png").exists()
+    assert (ROOT / "figures" / f"{name}.png").stat().st_size < 150_000
+    if name == "digits":
+        assert fs.load("out/genflow.npz").metrics["test accuracy"][-1] > 0.8
+    if name in ("four-flows", "theorem1", "theorem2", "theorem4"):
+        assert "Verdict: holds (for all starts)" in result.stdout

@@ -126,6 +126,15 @@ def test_the_training_sample_of_each_version(folder):
     assert len(fs.rerun(training).loss) == len(training.loss) == 3
 
 
+@pytest.mark.parametrize(
+    "file", sorted(SAMPLES.glob("*/*.json")), ids=lambda file: f"{file.parent.name}-{file.stem}"
+)
+def test_the_samples_that_come_with_their_numbers(file):
+    loaded, expected = fs.load(file.with_suffix(".npz")), json.loads(file.read_text("utf-8"))
+    assert {key: loaded.to_dict()[key] for key in expected} == expected
+    assert str(loaded)
+
+
 def test_numpy_alone_reads_the_file():
     with np.load(SAMPLES / "v1" / "sweep.npz", allow_pickle=False) as archive:
         manifest = json.loads(archive["manifest.json"])

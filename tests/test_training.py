@@ -14,12 +14,15 @@ from torch.nn.functional import cross_entropy, mse_loss
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import flowsim as fs
+from flowsim.flows.registry import related_flow
 from flowsim.networks.explicit import ADAPTIVE, FIXED_STEP
 from flowsim.results.files import Pacer
 
 GRADIENT, GENFLOW = fs.flow("gradient"), fs.flow("genflow", p=3, q=1.5)
 RNG = np.random.default_rng(0)
 A, B, X0 = RNG.normal(size=(12, 4)) * [1, 2, 0.5, 1], RNG.normal(size=12), RNG.normal(size=4)
+OF_GRADIENTS = [name for name in fs.flow_names() if name != "newton"]
+LOOSER = ["adamw", "lion", "genflow-epsilon", "nesterov"]  # only torchdiffeq has their form
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
@@ -60,9 +63,9 @@ def mlp(**parameters):
 
 
 @pytest.mark.parametrize("solver", ["auto", "dopri5"])
-@pytest.mark.parametrize("name", fs.flow_names())
+@pytest.mark.parametrize("name", [name for name in OF_GRADIENTS if name not in LOOSER])
 def test_a_linear_model_matches_simulate(name, solver):
-    flow = fs.flow(name, **({} if name in ("gradient", "sign") else {"p": 3, "q": 1.5}))
+    flow = related_flow(name, GENFLOW)
     problem, model = fs.problem("least-squares", A=A, b=B), linear()
     # An explicit method cannot go on once a coordinate slides.
     times = np.linspace(0, 2 if solver == "auto" else 0.02, 9)
@@ -73,6 +76,19 @@ def test_a_linear_model_matches_simulate(name, solver):
     assert weights(model) == approx(path[-1], abs=1e-4)
     assert (np.diff(result.evaluations) >= 0).all()
     assert result.evaluations[-1] == result.total_evaluations
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("name", LOOSER)
+def test_flows_of_other_forms_match_simulate(name, dtype):
+    flow, times = related_flow(name, GENFLOW), [0.02, 0.1]
+    problem, result = (
+        fs.problem("least-squares", A=A, b=B),
+        fit(flow, linear().to(dtype), times=times),
+    )
+    path = fs.simulate(flow, problem, X0, t_end=0.1, rtol=1e-9)(times)
+    assert result.status == "horizon"
+    assert result.loss == approx([problem.value(x) for x in path], rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["gradient", "fxts-gf", "genflow", "genflow-m"])
@@ -395,6 +411,7 @@ def test_verify_claims_no_proof_for_a_deep_network_or_an_unknown_loss():
         ({"times": [1, 1]}, "times must increase"),
         ({"solver": "dopri"}, "Did you mean"),
         ({"solver": "bdf", "batch_size": 4, "batch_time": 1}, "no games or mini-batches"),
+        ({"flow": fs.flow("newton")}, "only a flow of its gradient"),
         ({"step_size": 0.1}, "fixed-step"),
         ({"batch_size": 4}, "batch_time"),
         ({"weight_decay": -1}, "weight_decay"),
@@ -482,9 +499,11 @@ def test_frozen_unused_and_tied_parameters():
     assert all(parameter.grad is None for parameter in model.parameters())
 
 
-@pytest.mark.parametrize("name", fs.flow_names())
+@pytest.mark.parametrize("name", OF_GRADIENTS)
 def test_a_gradient_of_exactly_zero(name):
-    result, model = follow(fs.flow(name), [0.0], lambda x: x**2, [1, 1e6])
+    result, model = follow(
+        fs.flow(name), [0.0], lambda x: x**2, [1, 1e6 if name not in LOOSER else 2]
+    )
     assert (result.status, result.loss.tolist(), weights(model).tolist()) == (
         "horizon",
         [0, 0],

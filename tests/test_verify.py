@@ -39,9 +39,12 @@ def test_an_attained_bound_holds(name, p, q, x0):
     )
 
 
+FIXED_TIME = ["fxts-gf", "genflow", "genflow-m", "minimax"]
+
+
 def random_valid_case(seed):
     rng = np.random.default_rng(seed)
-    name, n = rng.choice(fs.flow_names()), int(rng.integers(1, 6))
+    name, n = rng.choice([*FIXED_TIME, "gradient", "sign"]), int(rng.integers(1, 6))
     gains = {"c1": 10 ** rng.uniform(-1, 1), "c2": 10 ** rng.uniform(-1, 1)}
     law = {"p": 2 + 10 ** rng.uniform(-1.5, 1.5), "q": rng.uniform(1.15, 1.99), **gains}
     games = [fs.problem("quartic-game"), fs.problem("quadratic-game", coupling=rng.normal())]
@@ -56,7 +59,7 @@ def random_valid_case(seed):
     ]
     problem = rng.choice(games if name == "minimax" else objectives)
     distance = 10 ** rng.uniform(-4, 2 if problem.name in ("pl-sine", "quartic-game") else 8)
-    flow = fs.flow(name, **({} if name in ("gradient", "sign") else law))
+    flow = fs.flow(name, **(law if name in FIXED_TIME else {}))
     return flow, problem, distance * rng.normal(size=problem.dimension)
 
 

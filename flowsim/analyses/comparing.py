@@ -29,7 +29,7 @@ def built_entry(entry: Entry) -> tuple[Flow | Method, str]:
     """And its label. A table is a method if it has a step."""
     table = {"name": entry} if isinstance(entry, str) else entry
     if isinstance(table, Flow):
-        return table, repr(table).replace(", c1=1, c2=1)", ")").removesuffix("()")
+        return table, repr(table).replace(", c1=1, c2=1)", ")")
     if isinstance(table, Mapping) and "step" not in table:
         if (name := table.get("name")) in [*DESCENTS, *OPTIMISERS] and name not in FLOWS:
             raise InputError(f"the method {name!r} needs a step")

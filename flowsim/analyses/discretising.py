@@ -1,5 +1,6 @@
 """`step_sizes`: how far Euler's methods stay from a flow, and where they stop working."""
 
+import functools
 import math
 from typing import Any
 
@@ -30,7 +31,14 @@ def _euler(
     gtol, rows, reach = exact.setup.options["gtol"], [], np.full(len(_DISTANCES), math.nan)
     for h in sizes.tolist():
         steps = min(most, 200 + math.ceil(2 * exact.stop_time / h))
-        run = iterate(method(flow, h, implicit=implicit), problem, exact.x0, steps=steps, gtol=gtol)
+        take = functools.partial(
+            iterate, method(flow, h, implicit=implicit), problem, exact.x0, steps=steps
+        )
+        run = take(gtol=gtol if implicit else None)
+        # An explicit run may dip below gtol by chance, on its way to chattering above it.
+        needed = (
+            run.steps_to_tol if implicit or not run.floor <= gtol else take(gtol=gtol).steps_to_tol
+        )
         is_whole = run.status == Status.SETTLED or (
             run.status == Status.HORIZON and run.t[-1] > exact.stop_time
         )
@@ -38,7 +46,7 @@ def _euler(
             run.x - exact(np.minimum(run.t, exact.stop_time)), axis=1, initial=0.0
         )
         error, floor = (gaps.max(), run.floor) if is_whole else (math.nan, math.nan)
-        rows.append((error, floor, run.steps_to_tol))
+        rows.append((error, floor, needed))
     way, longest = unit(exact.x0 - exact.final_x), method(flow, sizes.max(), implicit=implicit)
     for k, distance in enumerate(_DISTANCES):
         try:

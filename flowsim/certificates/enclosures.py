@@ -28,16 +28,16 @@ class Minimiser(NamedTuple):
 
 
 def _least_eigenvalue(low: Array, high: Array) -> float:
-    """Of every symmetric matrix between these: by Gershgorin's discs, or by Weyl's inequality."""
-    sizes = np.maximum(np.abs(low), np.abs(high))
-    np.fill_diagonal(sizes, 0.0)
-    discs = low.diagonal() - 1e-15 * np.abs(low.diagonal()) - (1 + 1e-13) * sizes.sum(axis=1)
-    least = float(np.nan_to_num(discs, nan=-math.inf, neginf=-math.inf).min())
-    if len(low) > 1 and np.abs([low, high]).max() < 1e150:
-        middle, spread = (np.linalg.eigvalsh(part / 2) for part in (low + high, high - low))
-        rounding = 1e-14 * len(low) * (np.abs(middle).max() + spread[-1])
-        least = max(least, float(middle[0] - spread[-1] - rounding))
-    return least
+    """Of every symmetric matrix between these: by the worst case of signs, or by Weyl's theorem."""
+
+    def least(matrix: Array) -> float:
+        if not (size := np.abs(matrix).max()) < 1e150:
+            return -math.inf
+        return float(np.linalg.eigvalsh(matrix)[0] - 1e-15 * (len(matrix) ** 2 - 1) * size)
+
+    worst = -np.maximum(np.abs(low), np.abs(high))
+    np.fill_diagonal(worst, np.minimum(low.diagonal(), 1e100))
+    return max(least(worst), least((low + high) / 2) + least((low - high) / 2) * (1 + 1e-15))
 
 
 def _dot(first: list[Interval], second: list[Interval]) -> Interval:

@@ -33,6 +33,16 @@ def _step(method: Method, system: Any, gradients: stepping.Gradients, x0: Array)
     return stepping.explicit_euler(system, method.flow.law, gradients, len(x0))
 
 
+def _will_leave(method: Method, problem: Problem, x: Array) -> bool:
+    """Whether x is only passing a saddle: off its stable manifold, or about to be pushed off."""
+    if problem.maximize or problem.facts.mu or not np.isfinite(hessian := problem.hessian(x)).all():
+        return False
+    curvatures, axes = np.linalg.eigh(hessian)
+    unstable = axes[:, curvatures < -1e-6 * np.abs(curvatures).max()]
+    is_noisy = bool(method.noise or method.temperature)
+    return bool(unstable.size and (is_noisy or (problem.gradient(x) @ unstable).any()))
+
+
 @recorded
 def iterate(
     method: Method | Mapping[str, Any],
@@ -43,7 +53,7 @@ def iterate(
     gtol: float | None = DEFAULT_GTOL,
     v0: ArrayLike | None = None,
 ) -> Iterates:
-    """Take so many ``steps``, unless the drive ‖r‖ falls to ``gtol`` first or the run diverges."""
+    """Take so many ``steps``, unless the drive ‖r‖ falls to ``gtol`` first, away from a saddle."""
     method, steps = as_method(method), count("steps", steps, 1, MAX_STEPS)
     chosen, level = (
         method.flow or flow("gradient"),
@@ -60,7 +70,7 @@ def iterate(
         for k in range(steps + 1):
             sizes.append(math.hypot(*signals_at(system, t, z)[: system.drive_length]))
             row, state = (k, t, gradients.cost, sizes[-1]), z
-            if sizes[-1] <= level:
+            if sizes[-1] <= level and not _will_leave(method, problem, z[:n]):
                 status = Status.SETTLED
             elif k < steps and (moved := step(t, z, h := method.step_at(k, steps))) is None:
                 status = Status.STALLED

@@ -203,7 +203,8 @@ class Flow:
 
     def __repr__(self) -> str:
         shown = {k: f"{v:.12g}" if isinstance(v, float) else v for k, v in self.parameters.items()}
-        return f"{self.name}({', '.join(f'{key}={value}' for key, value in shown.items())})"
+        listed = ", ".join(f"{key}={value}" for key, value in shown.items())
+        return f"{self.name}({listed})" if listed else self.name
 
 
 def built_flow(name: str, builder: Callable[..., Flow], parameters: Mapping[str, Any]) -> Flow:

@@ -12,7 +12,7 @@ from flowsim.plots.curves import clock_of, plot_tracks, track_of
 from flowsim.results.files import FileName, atomic_writer
 from flowsim.results.iterates import Curves
 
-_FRAMES = 40
+_FRAMES = 30
 
 
 def save_animation(result: Curves, file: FileName, overwrite: bool) -> None:
@@ -31,6 +31,6 @@ def save_animation(result: Curves, file: FileName, overwrite: bool) -> None:
             )
         figure.savefig(picture := io.BytesIO(), format="png")
         figure.set_layout_engine("none")  # the first frame's layout serves them all
-        frames.append(Image.open(picture).convert("RGB"))
+        frames.append(Image.open(picture).convert("RGB").quantize(24, Image.Quantize.FASTOCTREE))
     with atomic_writer(file, overwrite) as stream:
         frames[0].save(stream, "GIF", save_all=True, append_images=frames[1:], duration=120, loop=0)

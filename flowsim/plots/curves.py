@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import InputError, look_up
+from flowsim.arguments import Array, InputError, look_up
 from flowsim.plots.paths import draw_contours
 from flowsim.plots.style import INK, axes_or_new, label, legend, required, styles_apart
 from flowsim.results.iterates import Curve, Curves
@@ -18,6 +18,14 @@ _AXES = {
 }
 
 
+def _averaged(values: Array) -> Array:
+    """Over ever longer blocks, so that one noisy run does not hide the others."""
+    if len(values) <= 600:
+        return values
+    firsts = np.unique((len(values) * np.linspace(0, 1, 150, endpoint=False) ** 2).astype(int))
+    return np.add.reduceat(values, firsts) / np.diff(firsts, append=len(values))
+
+
 def plot_progress(
     result: Curves, ax: Axes | None = None, against: str = "time", drive: bool = False
 ) -> Axes:
@@ -27,16 +35,10 @@ def plot_progress(
     curves, drive, highest = result.curves, drive or result.f_star is None, 0.0
     for curve, style in zip(curves, styles_apart([curve.name for curve in curves]), strict=True):
         y = curve.drive if drive else curve.value - (result.f_star or 0)
-        ax.plot(
-            getattr(curve, column),
-            y,
-            **style,
-            markevery=[-1],
-            ms=5,
-            linewidth=1.2,
-            label=curve.label,
-        )
-        highest = max(highest, float(y[0] * 1e4 if curve.status == "divergence" else np.nanmax(y)))
+        x = getattr(curve, column)
+        highest = max(highest, float(min(np.nanmax(y), 1e4 * y[0])))
+        x, y = (x, y) if curve.k is None else (_averaged(x), _averaged(y))
+        ax.plot(x, y, **style, markevery=[-1], ms=5, linewidth=1.2, label=curve.label)
     ax.set_yscale("log", nonpositive="mask")
     ends = [getattr(curve, column)[-1] for curve in curves if curve.status != "divergence"]
     if ends and max(ends) > 30 * min(ends) > 0:

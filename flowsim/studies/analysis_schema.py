@@ -20,7 +20,10 @@ from flowsim.studies.tables import NAME_ALONE, NamedTable, Range, Values, expand
 
 class CallStudy(Study):
     def _job(self, folder: Path, distributed: bool) -> Call:
-        arguments = self.model_dump(exclude={*Study.model_fields, "system"}, exclude_none=True)
+        ranges = {key for key, value in self if isinstance(value, Range)}
+        arguments = self.model_dump(
+            exclude={*Study.model_fields, *ranges, "system"}, exclude_none=True
+        )
         arguments |= arguments.pop("search", {})
         for key, value in self:
             if isinstance(value, Range):

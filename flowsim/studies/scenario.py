@@ -34,8 +34,9 @@ def _study(
     table = {key: value for key, value in shared.items() if key in keys} | own
     for key, value in resized.items():
         if key in keys:
-            are_tables = isinstance(value, dict) and isinstance(table.get(key), dict)
-            table[key] = table[key] | value if are_tables else value
+            present = {"name": table[key]} if isinstance(table.get(key), str) else table.get(key)
+            are_tables = isinstance(value, dict) and isinstance(present, dict)
+            table[key] = {**(present or {}), **value} if are_tables else value
     study: Any = validated_study(table)
     if data is not None and "data" in keys and study.data.name in _DATA_FOLDERS:
         study.data.folder = str((data / _DATA_FOLDERS[study.data.name]).resolve())

@@ -43,9 +43,6 @@ class Dynamics(Flow):
     def varied(self, changes: Mapping[str, Any]) -> Flow:
         return system(**{**self.arguments, "parameters": {**self.parameters, **changes}})
 
-    def __repr__(self) -> str:
-        return super().__repr__().removesuffix("()")
-
 
 def _variables(field: Any, variables: Sequence[str] | int | None) -> list[str]:
     if isinstance(field, Mapping) and field and variables is None:
