@@ -123,6 +123,8 @@ def certify(
         found["L"] = constants.smoothness(problem, region, points, for_l)
         profile = _profile(function, near, found["mu"].point)
     findings = {"mu": _finding("mu", found["mu"], stated)}
+    if problem.facts.no_mu and not region.is_bounded and not stated:
+        findings["mu"] = Finding(Verdict.NOT_APPLICABLE, f"No mu exists: {problem.facts.no_mu}.")
     findings |= {"L": _finding("L", found["L"], claimed)} if claimed else {}
     return Certificate(
         setup=problem_setup(problem, n),

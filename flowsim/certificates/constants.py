@@ -79,9 +79,9 @@ def smoothness(problem: Problem, region: Region, points: Array, effort: Effort) 
     lower = curvature(problem, region, Player.whole(n), points, effort._replace(tolerance=0.1))
     if lower.value < upper.value:
         lower = curvature(problem, region, Player.whole(n), points, effort)
-    proved = None if None in (lower.proved, upper.proved) else -min(lower.value, upper.value)
+    proved = None if None in (lower.proved, upper.proved) else abs(min(lower.value, upper.value))
     _, seen, point = min(lower, upper, key=lambda end: end.seen)
-    return Constant(proved, -seen, point)
+    return Constant(proved, abs(seen), point)
 
 
 def positive(constant: Constant) -> Constant:

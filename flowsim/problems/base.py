@@ -61,6 +61,7 @@ class Problem(ABC):
         self.derive_facts = derive_facts
         self.recipe: dict[str, Any] | None = None  # see recipes.py
         self.value_tape: Tape | None = None  # a formula has one, which also runs on intervals
+        self.symbolic_hessian: Callable[[Any], Any] | None = None  # a formula's, times `signs`
         self.terms: Terms | None = None
 
     @abstractmethod

@@ -107,6 +107,9 @@ def expression(
         gradient_tape,
     )
     problem.value_tape = value_tape
+    problem.symbolic_hessian = lambda x: sympy.Matrix(
+        [[row.get(j, 0) for j in range(len(x))] for row in hessian]
+    ).xreplace(dict(zip(symbols, x, strict=True)))
     problem.recipe = {
         "formula": formula,
         "variables": names,

@@ -83,8 +83,9 @@ def _judged(
         reason = next(reversed(explorer.stuck.values())).failure
         raise InputError(f"no start around the centre could be run: {reason}")
 
-    def run(offset: Array) -> Any:
-        return unless_interrupted(run_from(flow, problem, setup, centre + offset))
+    def run(offset: Array, is_stuck: bool = not explorer.slowest) -> Any:
+        allowed = explorer.sparing(setup, 3) if is_stuck else setup
+        return unless_interrupted(run_from(flow, problem, allowed, centre + offset))
 
     judge = Judge(flow, problem, setup, claim, [run(timed.offset) for _, timed in kept])
     obstacles = {d: t.failure for d, t in explorer.stuck.items() if d not in explorer.slowest}
@@ -94,7 +95,7 @@ def _judged(
             obstacles[distance] = unclear[0] if case.run.status == "settled" else case.run.message
     if stuck and explorer.slowest and judge.claimed is not None:  # it may be late already
         for timed in (min(stuck.items())[1], max(stuck.values(), key=lambda timed: timed.time)):
-            judge.add(run(timed.offset))
+            judge.add(run(timed.offset, is_stuck=True))
     return judge, obstacles
 
 

@@ -1,6 +1,7 @@
 """The slowest start at each distance from a centre, and how its time grows with the distance."""
 
 import contextlib
+import dataclasses
 import math
 from typing import NamedTuple
 
@@ -9,13 +10,16 @@ import numpy as np
 from flowsim.arguments import Array, InputError
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
-from flowsim.results.run import Run, Status
+from flowsim.results.run import Status
 from flowsim.results.search import Growth
 from flowsim.results.setup import Setup
 from flowsim.simulation.single import run_from, unless_interrupted
 from flowsim.verification.climbing import climb, random_directions, unit
 
 _HIDDEN = 1e-10  # of the centre's size: a nearer start is mostly rounding
+
+
+_BUDGET = "A run's budget ran out at t = {:.6g}; it grows with effort, up to max_evaluations."
 
 
 class Timed(NamedTuple):
@@ -32,7 +36,7 @@ def trend(distances: Array, times: Array) -> tuple[Growth, float | None]:
         return Growth.UNKNOWN, None
     if np.abs(np.diff(times[-2:])).max() <= 1e-5 * times[-1]:
         return Growth.LEVELS_OFF, float(times[-1])
-    if (gains[-3:] <= 0).any():
+    if (gains <= 0).any():
         return Growth.UNKNOWN, None
     if gains[-1] >= 0.9999 * gains[-2]:
         return Growth.KEEPS_GROWING, None
@@ -47,7 +51,9 @@ def trend(distances: Array, times: Array) -> tuple[Growth, float | None]:
 
         return brentq(misfit, 1e-9, 600 / near) if ratio < 0.9999 else 0.0
 
-    if not (s := decay(-2 + len(gains))) >= 0.8 * decay(-3 + len(gains)) > 0:
+    # A time that grows as log log distance also gains ever less, with s in inverse proportion.
+    slowing = math.sqrt(max(decades[1] / decades[-2], 0.3)) if decades[1] > 0 else 0.8
+    if not (s := decay(len(gains) - 2)) >= slowing * decay(0) > 0:
         return Growth.UNKNOWN, None
     rest = (times[-1] - times[-2]) / math.expm1(s * (decades[-1] - decades[-2]))
     return Growth.LEVELS_OFF, float(times[-1] + rest)
@@ -67,7 +73,7 @@ class Explorer:
         self._effort, self._rng = effort, np.random.default_rng(seed)
         self.slowest: dict[float, Timed] = {}
         self.stuck: dict[float, Timed] = {}
-        self.runs = self.untimed = 0
+        self.runs = self.untimed = self._dearest = 0
         self._telling = self._telling_directions()
 
     def _telling_directions(self) -> Array:
@@ -79,16 +85,31 @@ class Explorer:
         both = unit(np.vstack([directions, np.negative(directions)]))
         return np.unique(both[np.isfinite(both).all(axis=1)], axis=0)
 
+    def sparing(self, setup: Setup, factor: int = 1) -> Setup:
+        """A run that fails spends its whole budget, so that follows the runs that have settled."""
+        usual = factor * self._effort * max(20_000, 10 * self._dearest)
+        budget = min(setup.options["max_evaluations"], usual)
+        return dataclasses.replace(setup, options=setup.options | {"max_evaluations": budget})
+
     def _time(self, offset: Array) -> Timed:
         try:
-            run: Run = run_from(self._flow, self._problem, self._setup, self._centre + offset)
+            run = run_from(
+                self._flow, self._problem, self.sparing(self._setup), self._centre + offset
+            )
         except (InputError, ArithmeticError) as error:
             if isinstance(error, InputError) and "domain" not in str(error):
                 raise
             return Timed(-math.inf, offset, str(error))
         self.runs += 1
         self.untimed += unless_interrupted(run).status != Status.SETTLED
-        return Timed(run.duration, offset, "" if run.status == Status.SETTLED else run.message)
+        if run.status != Status.SETTLED:
+            return Timed(
+                run.duration,
+                offset,
+                _BUDGET.format(run.stop_time) if run.status == Status.BUDGET else run.message,
+            )
+        self._dearest = max(self._dearest, run.evaluations)
+        return Timed(run.duration, offset)
 
     def _note(self, distance: float, timed: Timed) -> float:
         table = self.stuck if timed.failure else self.slowest
