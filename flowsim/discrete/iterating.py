@@ -1,8 +1,9 @@
 """`iterate`: a discrete method on a test function."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from flowsim.solvers.system import signals_at
 
 MAX_STEPS = 10**7
 _KEPT = 2000  # iterates at first, and as many again from the rest
-_RUNAWAY = 1e100
+_RUNAWAY = 1e150
 
 
 def _step(method: Method, system: Any, gradients: stepping.Gradients, x0: Array) -> stepping.Step:
@@ -43,6 +44,21 @@ def _will_leave(method: Method, problem: Problem, x: Array) -> bool:
     return bool(unstable.size and (is_noisy or (problem.gradient(x) @ unstable).any()))
 
 
+def _advanced(
+    method: Method, step: stepping.Step, t: float, z: Array, h: float, noise: Callable[[], Array]
+) -> Array | Status:
+    """The next state, or why there is none."""
+    if (moved := step(t, z, h)) is None:
+        return Status.STALLED
+    if spread := math.sqrt(method.noise**2 + 2 * method.temperature * h):
+        kick = noise()
+        moved[: len(kick)] += spread * kick
+    if np.abs(moved).max() < _RUNAWAY:
+        return moved
+    is_undefined = np.isnan(moved).any() and np.abs(z).max() < 1e15
+    return Status.NON_FINITE if is_undefined else Status.DIVERGENCE
+
+
 @recorded
 def iterate(
     method: Method | Mapping[str, Any],
@@ -55,40 +71,31 @@ def iterate(
 ) -> Iterates:
     """Take so many ``steps``, unless the drive ‖r‖ falls to ``gtol`` first, away from a saddle."""
     method, steps = as_method(method), count("steps", steps, 1, MAX_STEPS)
-    chosen, level = (
-        method.flow or flow("gradient"),
-        -1.0 if gtol is None else number("gtol", gtol, 0),
-    )
+    chosen = method.flow or flow("gradient")
+    level = -1.0 if gtol is None else number("gtol", gtol, 0)
     problem, x0 = problem_and_start(chosen, problem, x0)
     setup = checked_setup(chosen, problem, start := array("x0", x0, 1), v0=v0)
     z, n, rng = chosen.initial_state(start, v0), len(start), np.random.default_rng(method.seed)
     gradients, stride = stepping.Gradients(problem, method, n, rng), 1 + steps // _KEPT
-    t, status, sizes, rows, states = 0.0, Status.HORIZON, [], [], []
+    t, sizes, rows, states = 0.0, [], [], []
     with np.errstate(all="ignore"), assembled(chosen.form, problem, z) as (system, *_):
         problem.check_start(start)
-        step, limit = _step(method, system, gradients, start), _RUNAWAY * (1 + np.abs(z).max())
-        for k in range(steps + 1):
+        step = _step(method, system, gradients, start)
+        for k in itertools.count():
             sizes.append(math.hypot(*signals_at(system, t, z)[: system.drive_length]))
-            row, state = (k, t, gradients.cost, sizes[-1]), z
+            row, h = (k, t, gradients.cost, sizes[-1]), method.step_at(k, steps)
+            outcome: Array | Status = Status.HORIZON
             if sizes[-1] <= level and not _will_leave(method, problem, z[:n]):
-                status = Status.SETTLED
-            elif k < steps and (moved := step(t, z, h := method.step_at(k, steps))) is None:
-                status = Status.STALLED
-            elif k < steps and moved is not None:
-                if spread := math.sqrt(method.noise**2 + 2 * method.temperature * h):
-                    moved[:n] += spread * rng.standard_normal(n)
-                t, z = t + h, moved
-                if not (reach := np.abs(z).max()) < limit:
-                    status = (
-                        Status.NON_FINITE
-                        if math.isnan(reach) and sizes[-1] < 1e30
-                        else Status.DIVERGENCE
-                    )
-            if k <= _KEPT or k % stride == 0 or k == steps or status != Status.HORIZON:
+                outcome = Status.SETTLED
+            elif k < steps:
+                outcome = _advanced(method, step, t, z, h, lambda: rng.standard_normal(n))
+            if k <= _KEPT or k % stride == 0 or isinstance(outcome, Status):
                 rows.append(row)
-                states.append(state[:n])
-            if status != Status.HORIZON:
+                states.append(z[:n])
+            if isinstance(outcome, Status):
+                status = outcome
                 break
+            t, z = t + h, outcome
         values = np.array([problem.value(x) for x in states])
     counts, times, costs, drives = np.transpose(rows)
     return Iterates(

@@ -108,3 +108,6 @@ class Generation:
     @staticmethod
     def merit(metrics: dict[str, float]) -> float:
         return metrics["generated accuracy"]
+
+
+Contest = Classification | Generation

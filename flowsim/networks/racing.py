@@ -4,70 +4,35 @@ import contextlib
 import dataclasses
 import functools
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
+from tqdm import tqdm
 
 from flowsim.arguments import InputError, array, call_checked, count, number
 from flowsim.flows.methods import Method, as_method, method
 from flowsim.networks import models
-from flowsim.networks.contests import Batch, Classification, Data, Generation, Player, score
+from flowsim.networks.contests import (
+    Classification,
+    Contest,
+    Data,
+    Generation,
+    score,
+)
 from flowsim.networks.datasets import MissingData, dataset
+from flowsim.networks.epochs import train_epochs
 from flowsim.networks.optimisers import optimiser_for
 from flowsim.networks.ready_made import checked_device
-from flowsim.optim import SVRG
 from flowsim.results.race import Race
 from flowsim.results.record import recorded
 from flowsim.results.setup import Setup
 
-Contest = Classification | Generation
-
 _TUNING_SEED = 10**6  # apart from those that are reported
 _SHOWN = 20  # generated images
-
-
-def _differentiate(player: Player, batches: Sequence[Batch], decay: float) -> None:
-    """Set the gradient of the mean loss on these batches, with its ℓ2 term."""
-    size = sum(len(batch[0]) for batch in batches)
-    for parameter in player.parameters:
-        parameter.grad = None
-    for batch in batches:
-        (player.loss(*batch) * (len(batch[0]) / size)).backward(inputs=player.parameters)
-    for parameter in player.parameters if decay else ():
-        assert parameter.grad is not None
-        parameter.grad.add_(parameter.detach(), alpha=decay)
-
-
-def _train(
-    contest: Contest,
-    chosen: Method,
-    size: int,
-    batch_size: int,
-    epochs: int,
-    seed: int,
-    decay: float,
-) -> list[dict[str, float]]:
-    """The metrics at the start and after each epoch, until they stop being finite."""
-    optimisers = [optimiser_for(chosen, player.parameters) for player in contest.players]
-    generator, count_of = torch.Generator().manual_seed(seed), math.ceil(size / batch_size)
-    history = [contest.measure()]
-    for epoch in range(epochs):
-        parts = torch.randperm(size, generator=generator).tensor_split(count_of)
-        batches = [contest.batch(rows, generator) for rows in parts]
-        for player, optimiser in zip(contest.players, optimisers, strict=True):
-            if isinstance(optimiser, SVRG):
-                optimiser.snapshot(functools.partial(_differentiate, player, batches, decay))
-        for k, batch in enumerate(batches, epoch * count_of):
-            for player, optimiser in zip(contest.players, optimisers, strict=True):
-                optimiser.param_groups[0]["lr"] = player.pace * chosen.step_at(k, epochs * count_of)
-                optimiser.step(functools.partial(_differentiate, player, [batch], decay))  # type: ignore[arg-type]
-        if not math.isfinite(sum((metrics := contest.measure()).values())):
-            break
-        history.append(metrics)
-    return history
 
 
 class _Track:
@@ -76,11 +41,8 @@ class _Track:
     def __init__(self, model: Any, data: Any, batch_size: int, decay: float, device: str) -> None:
         self.model = {"name": model} if isinstance(model, str) else dict(model)
         self.source = {"name": "digits"} | ({"name": data} if isinstance(data, str) else data)
-        self._device, self._batch_size, self._decay = (
-            checked_device(device, False),
-            batch_size,
-            decay,
-        )
+        self._device = checked_device(device, False)
+        self._batch_size, self._decay = batch_size, decay
         self.data, self.test = self._read(), None
         with contextlib.suppress(MissingData):
             self.test = self._read(samples=None, test=True)
@@ -100,7 +62,7 @@ class _Track:
         data = self._read(samples=None)
         network = models.model("cifar-cnn", data[0].shape[1:]).to(self._device)
         adam = method("adam", 3e-3, schedule="cosine")
-        _train(Classification(network, data, None, 0), adam, len(data[1]), 128, 2, 0, 0)
+        train_epochs(Classification(network, data, None, 0), adam, len(data[1]), 128, 2, 0, 0)
         return network
 
     def run(self, chosen: Method, pace: float, epochs: int, seed: int) -> tuple[Any, list[Any]]:
@@ -111,12 +73,9 @@ class _Track:
         else:
             contest = Classification(network, self.data, self.test, self._decay)
         # The one sample of "sgd" is a default for test functions, not a choice.
-        is_own = "batch_size" in (chosen.recipe or {})
-        batch_size, size = (
-            chosen.batch_size if is_own and chosen.batch_size else self._batch_size,
-            len(self.data[1]),
-        )
-        return contest, _train(contest, chosen, size, batch_size, epochs, seed, self._decay)
+        batch_size = (chosen.recipe or {}).get("batch_size") or self._batch_size
+        size = len(self.data[1])
+        return contest, train_epochs(contest, chosen, size, batch_size, epochs, seed, self._decay)
 
     def tuned(self, chosen: Method, pace: float, factors: list[float], epochs: int) -> Method:
         def merit(trial: Method) -> float:
@@ -141,6 +100,7 @@ def race(
     tune_epochs: int = 1,
     discriminator_pace: ArrayLike = (1,),
     device: str = "cpu",
+    progress: bool = False,
 ) -> Race:
     """Train with each method from the same weights, on the same batches.
 
@@ -156,10 +116,8 @@ def race(
         raise InputError(f"methods must be a list, such as [method('adam', 1e-3)], not {methods!r}")
     entrants, factors = list(map(as_method, methods)), array("tune", tune, 1).tolist()
     epochs, seeds = count("epochs", epochs, 1, 10**5), count("seeds", seeds, 1, 1000)
-    paces, trial_epochs = (
-        array("discriminator_pace", discriminator_pace, 1),
-        count("tune_epochs", tune_epochs),
-    )
+    paces = array("discriminator_pace", discriminator_pace, 1).tolist()
+    trial_epochs = count("tune_epochs", tune_epochs)
     if len(paces) not in (1, len(entrants)) or min(*paces, *factors) <= 0:
         raise InputError(
             "tune and discriminator_pace must be positive, the latter once or for each method"
@@ -168,23 +126,25 @@ def race(
     track = _Track(model, data, count("batch_size", batch_size), decay, device)
     for entrant in entrants:  # a mistake must not show after hours
         optimiser_for(entrant, [torch.zeros(1, requires_grad=True)])
-    metrics: dict[str, Any] = {}
+    tables: dict[str, Any] = defaultdict(
+        lambda: np.full((len(entrants), seeds, epochs + 1), np.nan)
+    )
     steps, samples = [], []
-    with torch.enable_grad():
-        for k, (entrant, pace) in enumerate(
-            zip(entrants, np.resize(paces, len(entrants)).tolist(), strict=True)
-        ):
-            steps.append((chosen := track.tuned(entrant, pace, factors, trial_epochs)).step)
+    with (
+        torch.enable_grad(),
+        tqdm(total=len(entrants) * seeds, unit="run", disable=not progress) as bar,
+    ):
+        for k, entrant in enumerate(entrants):
+            chosen = track.tuned(entrant, pace := paces[k % len(paces)], factors, trial_epochs)
+            steps.append(chosen.step)
             for seed in range(seeds):
                 contest, history = track.run(chosen, pace, epochs, seed)
                 for name in history[0]:
-                    table = metrics.setdefault(
-                        name, np.full((len(entrants), seeds, epochs + 1), np.nan)
-                    )
-                    table[k, seed, : len(history)] = [row[name] for row in history]
+                    tables[name][k, seed, : len(history)] = [row[name] for row in history]
                 if track.is_game and seed == 0:
                     images = contest.generated()[0][:_SHOWN, 0].nan_to_num()
                     samples.append((255 * images).round().byte().numpy(force=True))
+                bar.update()
     title = f"{track.model['name']} with {track.source['name']} ({len(track.data[1]):,} samples)"
     names = [entrant.name for entrant in entrants]
     return Race(
@@ -196,7 +156,7 @@ def race(
         names=names,
         steps=np.array(steps),
         passes=np.array([3.0 if name == "svrg" else 1.0 for name in names]),
-        metrics=metrics,
+        metrics=dict(tables),
         samples=np.array(samples) if samples else None,
         judge_accuracy=score(track.judge, track.test)[1] if samples and track.test else None,
     )

@@ -77,6 +77,7 @@ def call_as_data(function: Callable[..., Any], *arguments: Any, **named: Any) ->
     bound.apply_defaults()
     given = dict(bound.arguments)
     given |= given.pop("options", {})
+    given.pop("progress", None)  # it does not bear on the result
     action = function.__name__.replace("_", "-")
     return {"action": action} | {name: _as_data(value) for name, value in given.items()}
 

@@ -1,5 +1,6 @@
 """A study with its flow and problem built: ready to run, or to hold against a stored result."""
 
+import inspect
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -76,8 +77,9 @@ class Call:
     def inputs(self) -> Tree:
         return call_as_data(self._function, **self.arguments)
 
-    def perform(self, **_: Any) -> Result:
-        return self._function(**self.arguments)
+    def perform(self, progress: bool = False, **_: Any) -> Result:
+        shows = "progress" in inspect.signature(self._function).parameters
+        return self._function(**self.arguments, **({"progress": progress} if shows else {}))
 
 
 def _call_again(inputs: Tree, given: Tree) -> Result:
