@@ -88,7 +88,9 @@ def test_rounding_hides_the_gradient_of_a_curved_objective(p, q):
     flow = fs.flow("genflow", p=p, q=q)
     far = fs.simulate(flow, fs.expression("cosh(x - 1e9) + (y - x + 1e9)^2"), [1e9 + 3, 1])
     near = fs.simulate(flow, fs.expression("cosh(x) + (y - x)^2"), [3, 1], rtol=1e-9)
-    assert far.settling_time == approx(near.settling_time, rel=1e-5)
+    # Floats near 1e9 are 1e-7 apart. At p = 3, crossing that last gap takes 2e-4 of the time.
+    allowed = max(1e-5 * near.settling_time, 2 * far.time_error)
+    assert abs(far.settling_time - near.settling_time) < allowed < 1e-4 * near.settling_time
 
 
 @each_pair

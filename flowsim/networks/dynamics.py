@@ -15,6 +15,11 @@ from flowsim.flows.law import Law
 from flowsim.networks.curvature import blocks
 
 
+def _log(magnitude: Tensor) -> Tensor:
+    """To base 2, since torch's exp2 is several times quicker than its exp."""
+    return magnitude.clamp_min(torch.finfo(magnitude.dtype).tiny).log2_()
+
+
 def _terms(terms: Sequence[tuple[float, float]], log: Tensor) -> list[Tensor]:
     """Each gain·|r|^exponent. One logarithm and two exponentials cost far less than two powers."""
     powers = []
@@ -26,10 +31,8 @@ def _terms(terms: Sequence[tuple[float, float]], log: Tensor) -> list[Tensor]:
     return powers
 
 
-def _secant(law: Law, magnitude: Tensor) -> Tensor:
-    """It overwrites the magnitude. Base 2, since torch's exp2 is much quicker than its exp."""
-    log = magnitude.clamp_min_(torch.finfo(magnitude.dtype).tiny ** 0.85).log2_()
-    first, *rest = _terms([(gain, exponent - 1) for gain, exponent in law.terms], log)
+def strength(law: Law, magnitude: Tensor) -> Tensor:
+    first, *rest = _terms(law.terms, _log(magnitude))
     for term in rest:
         first.add_(term)
     return first
@@ -37,12 +40,15 @@ def _secant(law: Law, magnitude: Tensor) -> Tensor:
 
 def secant(law: Law, norm: Tensor) -> Tensor:
     """|u|/|r|, which is finite at r = 0."""
-    return _secant(law, norm.clamp_min(torch.finfo(norm.dtype).tiny ** 0.5))
+    norm = norm.clamp_min(torch.finfo(norm.dtype).tiny ** 0.5)
+    return strength(law, norm) / norm
 
 
 def push(law: Law, r: Tensor) -> Tensor:
     """u = law(r). It is NaN where r is."""
-    return r * secant(law, vector_norm(r)) if law.by_norm else _secant(law, r.abs()).mul_(r)
+    if law.by_norm:
+        return r * secant(law, vector_norm(r))
+    return strength(law, r.abs()).mul_(r.sign())
 
 
 def coupled_velocity(law: Law, coupling: float, g: Tensor, v: Tensor) -> Tensor:

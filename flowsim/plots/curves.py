@@ -36,6 +36,7 @@ def plot_progress(
     for curve, style in zip(curves, styles_apart([curve.name for curve in curves]), strict=True):
         y = curve.drive if drive else curve.value - (result.f_star or 0)
         x = getattr(curve, column)
+        y = np.minimum(y, 1e200)  # beyond that, a log axis overflows
         highest = max(highest, float(min(np.nanmax(y), 1e4 * y[0])))
         x, y = (x, y) if curve.k is None else (_averaged(x), _averaged(y))
         ax.plot(x, y, **style, markevery=[-1], ms=5, linewidth=1.2, label=curve.label)
