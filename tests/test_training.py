@@ -102,8 +102,11 @@ def test_chebyshev_matches_simulate_and_goes_on_after_settling(name):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("activation", "p"), [("relu", 3), ("tanh", 10)])
-def test_rough_fields_get_chebyshev_and_match_many_small_steps(activation, p, device):
+@pytest.mark.parametrize(
+    ("activation", "p", "method"),
+    [("relu", 3, "chebyshev"), ("tanh", 10, "chebyshev"), ("relu", 10, "midpoint")],
+)
+def test_rough_fields_go_explicit_and_match_many_small_steps(activation, p, method, device):
     flow, times = fs.flow("genflow", p=p, q=1.9), np.array([0.5, 1, 2]) / p
     result, expected = (
         fs.train(
@@ -116,7 +119,7 @@ def test_rough_fields_get_chebyshev_and_match_many_small_steps(activation, p, de
         )
         for more in ({}, {"solver": "midpoint", "step_size": times[-1] / 1000, "confirm": False})
     )
-    assert (result.status, result.method) == ("horizon", "chebyshev")
+    assert (result.status, result.method) == ("horizon", method)
     assert result.loss == approx(expected.loss, rel=1e-3)
 
 

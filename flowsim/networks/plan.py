@@ -136,7 +136,8 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
     if len(x0) <= _FEW_WEIGHTS or options.gtol or options.max_evaluations < 100:
         return "bdf"
     if _exponent(flow) < _SLIDING:
-        return "chebyshev"
+        # Sliding along kinks, Chebyshev's solves agree with each other and with no other method.
+        return "midpoint" if _has_kinks(objective, x0) else "chebyshev"
     # Under a mild law, momentum's oscillations would hold an explicit step too short.
     is_held = bool(flow.blocks) and _exponent(flow) >= _STEEP
     return "chebyshev" if not is_held and _has_kinks(objective, x0) else "bdf"
@@ -157,7 +158,9 @@ def schedule(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> S
         plan = Schedule([first / 3**k for k in refinements], caution, 4.0)
     elif method == "chebyshev":
         first = min(COARSEST * math.sqrt(rtol / 1e-3), 0.2)
-        plan = Schedule([first / 2**k for k in refinements], 1.0, 4.0)
+        # A steep law hurries past the kinks, and two coarse solves can err alike at one.
+        hurries = flow.law.lowest_exponent < _STEEP and _exponent(flow) >= _SLIDING
+        plan = Schedule([first / 2**k for k in refinements], 3.0 if hurries else 1.0, 4.0)
     elif method in ADAPTIVE:
         levels = [rtol / 10**k for k in range(_MAX_SOLVES)]
         plan = Schedule([x for x in levels if x > 0.5 * torch.finfo(dtype).eps], 1.0, 30.0)
