@@ -41,7 +41,8 @@ def memory(data, device):
             flow, model, runs = fs.flow(name, p=2.1, q=1.9), network(), []
 
             def work(flow=flow, model=model, end=end, runs=runs):
-                runs.append(fs.train(flow, model, cross_entropy, data, times=[end / 2, end]))
+                times = [end / 2, end]
+                runs.append(fs.train(flow, model, cross_entropy, data, times=times, solver="bdf"))
 
             copies = (peak_bytes(work, device) - plain) / copy
             print(
