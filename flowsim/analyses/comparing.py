@@ -19,6 +19,7 @@ from flowsim.results.record import recorded
 from flowsim.simulation.assembly import assembled
 from flowsim.simulation.settings import DEFAULT_GTOL, problem_setup
 from flowsim.simulation.single import simulate, unless_interrupted
+from flowsim.verification.lyapunov import row_lengths
 
 Entry = Flow | Method | str | Mapping[str, Any]
 
@@ -48,7 +49,7 @@ def _flow_curve(chosen: Flow, label: str, problem: Problem, x0: Array, **options
         values = np.array([problem.value(x) for x in z[:, :n]])
     # The integrator counts its gradients in all, so they are spread evenly over its steps.
     costs = np.round(run.evaluations * positions / max(run.path.steps, 1))
-    drive = np.hypot.reduce(r, axis=1, initial=0.0)
+    drive = row_lengths(r)
     return Curve(
         label, chosen.name, run.status, run.settling_time, None, t, costs, z[:, :n], values, drive
     )

@@ -20,6 +20,7 @@ from flowsim.results.step_sizes import Euler, StepSizes
 from flowsim.simulation.assembly import assembled
 from flowsim.simulation.single import simulate, unless_interrupted
 from flowsim.verification.climbing import random_directions, unit
+from flowsim.verification.lyapunov import row_lengths
 
 _DISTANCES = 10.0 ** np.array([0, 1, 2, 4, 8, 16, 32, 64, 128])
 _TRIAL_STEPS = 300
@@ -42,9 +43,7 @@ def _euler(
         is_whole = run.status == Status.SETTLED or (
             run.status == Status.HORIZON and run.t[-1] > exact.stop_time
         )
-        gaps = np.hypot.reduce(
-            run.x - exact(np.minimum(run.t, exact.stop_time)), axis=1, initial=0.0
-        )
+        gaps = row_lengths(run.x - exact(np.minimum(run.t, exact.stop_time)))
         error, floor = (gaps.max(), run.floor) if is_whole else (math.nan, math.nan)
         rows.append((error, floor, needed))
     way, longest = unit(exact.x0 - exact.final_x), method(flow, sizes.max(), implicit=implicit)
@@ -73,7 +72,7 @@ def _safe_step(flow: Flow, problem: Problem, starts: Array, guess: float) -> flo
             for k in range(_TRIAL_STEPS):
                 g = tapes.values(system.gradient, z[:, :n])
                 r, rates = drives_and_rates(system, flow.law, k * h, z, g)
-                drives[k], z = np.hypot.reduce(r, axis=1, initial=0.0), z + h * rates
+                drives[k], z = row_lengths(r), z + h * rates
             are_in = drives[_TRIAL_STEPS // 2 :].max(axis=0) < np.nanmax(drives[0]) * (1 - 1e-12)
             return are_in.reshape(len(sizes), -1).all(axis=1)
 

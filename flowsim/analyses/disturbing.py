@@ -26,6 +26,7 @@ from flowsim.simulation.single import simulate, unless_interrupted
 from flowsim.solvers.catalogue import SOLVERS
 from flowsim.solvers.control import Goal, Stepper, Stop
 from flowsim.systems.formulas import Opaque, from_function, from_text, with_time
+from flowsim.verification.lyapunov import row_lengths
 
 _SLICES = 400  # no step is longer than one of these, lest it pass over a pulse
 _KEPT = 4000  # samples
@@ -114,13 +115,9 @@ def _disturbed(flow: Flow, problem: Problem, calm: Run, d: Any, end: float, budg
         status, path = _follow(stepper, scale, end), Path(z0, stepper.pieces)
         t, z = path.times(positions := path.samples()), path.states(positions)
         inputs = np.column_stack([z, tapes.values(system.gradient, z[:, :n]), t])
-        drive = _lengths(tapes.values(system.signals, inputs)[:, : system.drive_length])
+        drive = row_lengths(tapes.values(system.signals, inputs)[:, : system.drive_length])
     met = (math.hypot(*push(z[k, :n], t[k])) for k in range(0, len(t), 1 + len(t) // 2000))
     return _Course(status, t, z, drive, max(size, *met), 1e-4 * rounding + 100 * rtol * scale)
-
-
-def _lengths(rows: Array) -> Array:
-    return np.hypot.reduce(rows, axis=1, initial=0.0)
 
 
 @recorded
@@ -152,7 +149,7 @@ def disturb(
         if status == Status.HORIZON:  # it may have been pushed into another basin
             other = unless_interrupted(simulate(flow, problem, x[-1], rtol=rtol)).final_x
             rest = rest if np.allclose(other, rest, 1e-9, 1e-9) else other
-        distance = _lengths(x - (rest := np.where(np.abs(rest) < 1e-13, 0.0, rest)))
+        distance = row_lengths(x - (rest := np.where(np.abs(rest) < 1e-13, 0.0, rest)))
         bound = _bound(flow, problem, rest, size)
 
     def greatest(values: Array, start: float, stop: float) -> float:

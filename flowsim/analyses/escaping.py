@@ -22,6 +22,7 @@ from flowsim.results.verdicts import Finding, Verdict
 from flowsim.simulation.settings import checked_setup
 from flowsim.simulation.single import run_from, unless_interrupted
 from flowsim.verification.climbing import climb, random_directions, unit
+from flowsim.verification.lyapunov import row_lengths
 
 _TIE = 1e-4
 _BRIEF = 10_000  # evaluations
@@ -32,7 +33,7 @@ def time_in_ball(run: Run, centre: Array, radius: float) -> tuple[float, Array]:
 
     def is_inside(positions: Array) -> Any:
         offsets = run.path.states(positions)[:, : len(centre)] - centre
-        return np.hypot.reduce(offsets, axis=1, initial=0.0) < radius
+        return row_lengths(offsets) < radius
 
     positions = run.path.samples()
     inside = is_inside(positions)

@@ -55,7 +55,7 @@ def lyapunov_tape(lyapunov: Callable[[State], Any], form: Form, n: int) -> Tape:
         ) from None
 
 
-def _lengths(rows: Array) -> Array:
+def row_lengths(rows: Array) -> Array:
     return np.hypot.reduce(rows, axis=1, initial=0.0)
 
 
@@ -114,7 +114,7 @@ def rates_of(system: System, law: Law, lyapunov: Tape, inputs: Array, x: Array) 
         [np.abs(velocity), turning[1], ones, np.sum(np.abs(g * speed), axis=1)]
     )
     v, descent = tapes.values(lyapunov, inputs)[:, 0], -np.sum(slopes * rates, axis=1)
-    return Rates(v, descent, _lengths(r), slopes, scales)
+    return Rates(v, descent, row_lengths(r), slopes, scales)
 
 
 def _blur(system: System, law: Law, lyapunov: Tape, inputs: Array, x: Array) -> Array:
@@ -165,7 +165,7 @@ def trace(
     inputs = np.column_stack([z, g, t, gap])
     v, descent, drive_size, slopes, scales = rates_of(system, flow.law, lyapunov, inputs, x)
     errors = np.column_stack([NOISE * np.abs(z), noise, 0 * t, gap_error])
-    relative = _lengths(noise) / drive_size if noise.any() else 0 * t
+    relative = row_lengths(noise) / drive_size if noise.any() else 0 * t
     relative += 10 * jacobian_error(system)
     v_blur, descent_blur = (
         (0.0, 0.0) if assembly.drives_gradient else _blur(system, flow.law, lyapunov, inputs, x)
@@ -175,7 +175,7 @@ def trace(
         positions=positions,
         t=t,
         z=z,
-        gradient_size=_lengths(g),
+        gradient_size=row_lengths(g),
         gap=gap,
         gap_error=gap_error,
         v=v,
@@ -183,7 +183,7 @@ def trace(
         + v_blur
         + 10 * jacobian_error(system) * np.abs(v),
         descent=descent,
-        noise=_lengths(noise) / _lengths(g),
+        noise=row_lengths(noise) / row_lengths(g),
         descent_error=steepest * relative * np.abs(descent)
         + jacobian_error(system) * np.nansum(np.abs(slopes) * scales, axis=1)
         + descent_blur,
