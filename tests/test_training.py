@@ -104,7 +104,7 @@ def test_chebyshev_matches_simulate_and_goes_on_after_settling(name):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize(
     ("activation", "p", "method"),
-    [("relu", 3, "chebyshev"), ("tanh", 10, "chebyshev"), ("relu", 10, "midpoint")],
+    [("relu", 2.1, "chebyshev"), ("tanh", 10, "chebyshev"), ("relu", 10, "chebyshev+midpoint")],
 )
 def test_rough_fields_go_explicit_and_match_many_small_steps(activation, p, method, device):
     flow, times = fs.flow("genflow", p=p, q=1.9), np.array([0.5, 1, 2]) / p
@@ -321,9 +321,9 @@ def test_a_resumed_run_keeps_the_solver_that_it_began_with(tmp_path, monkeypatch
         model, file = mlp(activation="relu"), tmp_path / "run.npz"
         return fs.train(GENFLOW, model, loss, digits(), times=[0.5], checkpoint=file)
 
-    assert run(Bomb(40)).method == "chebyshev"
+    assert (method := run(Bomb(40)).method).startswith("chebyshev")
     monkeypatch.setattr("flowsim.networks.plan._has_kinks", lambda *_: False)
-    assert ((resumed := run(cross_entropy)).status, resumed.method) == ("horizon", "chebyshev")
+    assert ((resumed := run(cross_entropy)).status, resumed.method) == ("horizon", method)
 
 
 def test_a_checkpoint_of_another_run_is_left_alone(tmp_path):

@@ -9,13 +9,14 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from flowsim.flows.declaration import Flow
 from flowsim.networks.modes import evaluating
 from flowsim.networks.objective import Halt, Objective
-from flowsim.networks.plan import Options, choose_method, new_stepper, schedule
+from flowsim.networks.plan import Options, choose_method, new_stepper, schedules
 from flowsim.networks.solves import Record, Solve
 from flowsim.networks.stepping import loss_floor
 from flowsim.results.container import Tree
@@ -61,7 +62,30 @@ class Course:
 
     def _plan(self, method: str) -> None:
         self.method = method
-        self._schedule = schedule(method, self._flow, self._options, self.x0.dtype)
+        plans = schedules(method, self._flow, self._options, self.x0.dtype)
+        self._methods, self._schedules = (
+            dict(zip((True, False), part, strict=False)) for part in (plans, plans.values())
+        )
+
+    def _solves(self, lead: bool) -> list[Record]:
+        return [record for record in self.records if record.lead == lead]
+
+    @property
+    def _is_last(self) -> bool:
+        lead = self.records[-1].lead
+        return len(self._solves(lead)) == len(self._schedules[lead].levels)
+
+    def _gap(self, k: int, t: float, loss: float, other: Record) -> float:
+        scale = max(abs(loss), loss_floor(self.initial_loss, self.x0.dtype))
+        return abs(loss - other.loss_at(k, t)) / scale
+
+    def _unrest(self, lead: bool) -> float:
+        """How far one method's last two solves lie apart; inf if that is unknown."""
+        if len(solves := self._solves(lead)) < 2 or solves[-1].status != solves[-2].status:
+            return math.inf
+        entries = enumerate(zip(solves[-1].t, solves[-1].loss, strict=True))
+        gaps = [self._gap(k, t, loss, solves[-2]) for k, (t, loss) in entries if t]
+        return max(gaps) if gaps and math.isfinite(sum(gaps)) else math.inf
 
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
@@ -70,11 +94,16 @@ class Course:
         """Of the running solve's k-th loss, relative to it."""
         if t == 0 or len(self.records) == 1:
             return math.nan if t else 0.0
-        earlier, plan = self.records[-2], self._schedule
-        scale = max(abs(loss), loss_floor(self.initial_loss, self.x0.dtype))
-        gap = abs(loss - earlier.loss_at(k, t)) / scale
+        lead, earlier = self.records[-1].lead, self.records[-2]
+        plan, own, others = self._schedules[lead], self._solves(lead), self._solves(not lead)
+        if others:  # two methods can err alike, so each must also have all but come to rest
+            before = self._gap(k, t, loss, own[-2]) if len(own) > 1 else math.nan
+            return float(
+                np.max([plan.caution * self._gap(k, t, loss, others[-1]), before / plan.gain])
+            )
         # A solve that was far off says little about the next.
         before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
+        gap = self._gap(k, t, loss, earlier)
         return max(plan.caution * gap, before / plan.gain if before > 0 else 0.0)
 
     def _output(self, t: float, z: Tensor) -> None:
@@ -84,8 +113,7 @@ class Course:
             raise Halt(Status.NON_FINITE)
         error = self._error(k, t, loss)
         is_trusted = error <= self._options.rtol and self._is_within(record)
-        is_last = len(self.records) == len(self._schedule.levels)
-        is_due = callback is not None and k >= self._announced and (is_trusted or is_last)
+        is_due = callback is not None and k >= self._announced and (is_trusted or self._is_last)
         if metrics or is_due:
             objective.install(x)
         with evaluating(objective.model):
@@ -105,25 +133,38 @@ class Course:
 
     def _begin_solve(self, record: Record) -> Solve:
         self.records.append(record)
-        fineness, flow = self._schedule.levels[len(self.records) - 1], self._flow
+        fineness = self._schedules[record.lead].levels[len(self._solves(record.lead)) - 1]
+        flow, ramp = self._flow, 0.0 if record.lead else self._options.times[-1] / 50
         z0 = (
             torch.cat([self.x0, self.x0.new_zeros(len(flow.blocks) * len(self.x0))])
             if flow.blocks
             else self.x0
         )
-        stepper = new_stepper(self.method, fineness, flow, self._objective, z0)
+        stepper = new_stepper(self._methods[record.lead], fineness, flow, self._objective, z0, ramp)
         return Solve(flow, self._objective, self._options, stepper, record)
+
+    def _next_record(self) -> Record:
+        """Of two methods, the one that is less sure of itself goes next."""
+        return Record(
+            lead=max(
+                self._schedules, key=lambda lead: (self._unrest(lead), -len(self._solves(lead)))
+            )
+        )
 
     def _is_over(self) -> bool:
         *earlier, last = self.records
-        if last.status == Status.STOPPED or len(self.records) == len(self._schedule.levels):
+        if last.status == Status.STOPPED or self._is_last:
             return True
         if not earlier:
             return False
-        recent = [record.status for record in self.records[-self._schedule.patience :]]
-        has_failed_alike = recent == [last.status] * self._schedule.patience
-        return last.status == Status.BUDGET or (
-            self._is_within(last) and (last.status in COMPLETE or has_failed_alike)
+        patience = self._schedules[last.lead].patience
+        has_failed_alike = [r.status for r in self.records[-patience:]] == [last.status] * patience
+        if self._is_within(last) and (last.status in COMPLETE or has_failed_alike):
+            return True
+        # Two methods that have each come to rest, far apart, will never agree.
+        unrest = max(self._unrest(True), self._unrest(False))
+        return last.status == Status.BUDGET or unrest < min(
+            self._options.rtol, max(last.error, default=0) / 5
         )
 
     @property
@@ -147,8 +188,8 @@ class Course:
     def run(self, pause: Callable[[], None]) -> None:
         objective, budget = self._objective, self._options.max_evaluations
         while self.solve is not None or not self.records or not self._is_over():
-            solve = self.solve = self.solve or self._begin_solve(Record())
-            is_first_of_many = len(self.records) == 1 < len(self._schedule.levels)
+            solve = self.solve = self.solve or self._begin_solve(self._next_record())
+            is_first_of_many = len(self.records) == 1 and not self._is_last
             objective.budget = math.ceil(_FIRST_SHARE * budget) if is_first_of_many else budget
             try:
                 solve.run(self._output, pause)

@@ -21,6 +21,7 @@ from flowsim.networks.stepping import Stepper
 MAX_TIMES = 100_000
 _MAX_SOLVES = 7
 _OWN: dict[str, Callable[..., Stepper]] = {"bdf": BdfStepper, "chebyshev": ChebyshevStepper}
+_CROSS_CHECKED = "chebyshev+midpoint"
 _SLIDING, _STEEP = 0.3, 0.7  # exponents of a law
 _FEW_WEIGHTS = 100  # the implicit solver soon learns the whole Hessian of so few
 _TIGHTEST_RTOL = {torch.float32: 1e-5, torch.float64: 1e-9}
@@ -133,14 +134,17 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
     if not suits_ours:
         return "bosh3" if options.rtol > 1e-4 else "dopri5"
     # An explicit method's chatter would keep the gradient above gtol.
-    if len(x0) <= _FEW_WEIGHTS or options.gtol or options.max_evaluations < 100:
+    if options.gtol or options.max_evaluations < 100:
         return "bdf"
-    if _exponent(flow) < _SLIDING:
-        # Sliding along kinks, Chebyshev's solves agree with each other and with no other method.
-        return "midpoint" if _has_kinks(objective, x0) else "chebyshev"
+    if flow.law.lowest_exponent < _STEEP:
+        # Along several kinks at once, a steep law's velocity depends on how a method chatters.
+        # So each method can agree with itself, and only another one can judge it.
+        if _has_kinks(objective, x0):
+            return _CROSS_CHECKED if options.confirm else "chebyshev"
+        return "chebyshev" if _exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS else "bdf"
     # Under a mild law, momentum's oscillations would hold an explicit step too short.
-    is_held = bool(flow.blocks) and _exponent(flow) >= _STEEP
-    return "chebyshev" if not is_held and _has_kinks(objective, x0) else "bdf"
+    suits_explicit = len(x0) > _FEW_WEIGHTS and not flow.blocks
+    return "chebyshev" if suits_explicit and _has_kinks(objective, x0) else "bdf"
 
 
 def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
@@ -149,7 +153,7 @@ def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
         raise InputError(f"rtol must be at least {tightest:g} in {dtype}, not {rtol:g}{advice}")
 
 
-def schedule(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
+def _schedule(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
     rtol, refinements = options.rtol, range(_MAX_SOLVES + 3)
     if method == "bdf":
         # A steep law forces short steps anyway, and its error falls slowly with the tolerance.
@@ -158,9 +162,7 @@ def schedule(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> S
         plan = Schedule([first / 3**k for k in refinements], caution, 4.0)
     elif method == "chebyshev":
         first = min(COARSEST * math.sqrt(rtol / 1e-3), 0.2)
-        # A steep law hurries past the kinks, and two coarse solves can err alike at one.
-        hurries = flow.law.lowest_exponent < _STEEP and _exponent(flow) >= _SLIDING
-        plan = Schedule([first / 2**k for k in refinements], 3.0 if hurries else 1.0, 4.0)
+        plan = Schedule([first / 2**k for k in refinements], 1.0, 4.0)
     elif method in ADAPTIVE:
         levels = [rtol / 10**k for k in range(_MAX_SOLVES)]
         plan = Schedule([x for x in levels if x > 0.5 * torch.finfo(dtype).eps], 1.0, 30.0)
@@ -169,9 +171,18 @@ def schedule(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> S
     return plan if options.confirm else plan._replace(levels=plan.levels[1:2])
 
 
+def schedules(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> dict[str, Schedule]:
+    """By method: one, or two that check each other."""
+    plans = {name: _schedule(name, flow, options, dtype) for name in method.split("+")}
+    if len(plans) == 1:
+        return plans
+    return {name: plan._replace(caution=1.5, gain=4.0) for name, plan in plans.items()}
+
+
 def new_stepper(
-    method: str, fineness: float, flow: Flow, objective: Objective, z: Tensor
+    method: str, fineness: float, flow: Flow, objective: Objective, z: Tensor, ramp: float
 ) -> Stepper:
+    """Fixed steps take the time ``ramp`` to grow to half their full length."""
     if method in _OWN:
         return _OWN[method](objective, flow.law, momentum_coupling(flow) or 0.0, z, fineness)
-    return ExplicitStepper(objective, flow, method, z, fineness)
+    return ExplicitStepper(objective, flow, method, z, fineness, ramp)
