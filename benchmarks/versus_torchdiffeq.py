@@ -34,9 +34,9 @@ def measure(name):
     times = output_times(known["end"])
     ours, seconds = timed(lambda: case.train(times))
     error = np.abs(ours.loss / known["losses"][: len(ours.loss)] - 1).max(initial=0)
-    row = f"{name:36}{ours.method:10}{ours.status:12}{error:8.1e}{ours.total_evaluations:7}"
+    row = f"{name:36}{ours.method:19}{ours.status:12}{error:8.1e}{ours.total_evaluations:7}"
     if ours.status != "horizon" or error > ERROR + known["reference_gap"] or not known["peer"]:
-        print(f"{row}  FAILED", flush=True)
+        print(f"{row}  FAILED{' SILENTLY' * (ours.status == 'horizon')}", flush=True)
         return None
     their_seconds = timed(lambda: list(case.losses(times, *known["peer"])))[1]
     ratios = case.count / ours.total_evaluations, their_seconds / seconds

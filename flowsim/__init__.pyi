@@ -11,6 +11,7 @@ from .bounds import Lemma1 as Lemma1
 from .bounds import PowerDecay as PowerDecay
 from .bounds import TimeBound as TimeBound
 from .certificates.certifying import certify as certify
+from .data_files import read_array as read_array
 from .discrete.iterating import iterate as iterate
 from .flows.declaration import Flow as Flow
 from .flows.declaration import Guarantee as Guarantee
@@ -48,6 +49,7 @@ from .problems.base import Problem as Problem
 from .problems.callables import function as function
 from .problems.catalogue import problem as problem
 from .problems.catalogue import problem_names as problem_names
+from .problems.catalogue import register_problem as register_problem
 from .problems.formulas import expression as expression
 from .problems.quadratics import quadratic as quadratic
 from .results.certificate import Certificate as Certificate
@@ -71,6 +73,7 @@ from .results.training import Training as Training
 from .results.verdicts import Verdict as Verdict
 from .simulation.arrivals import arrival_times as arrival_times
 from .simulation.single import simulate as simulate
+from .solvers.catalogue import register_solver as register_solver
 from .studies.job import rerun as rerun
 from .studies.scenario_run import run_scenario as run_scenario
 from .sweeps.plan import radial_starts as radial_starts

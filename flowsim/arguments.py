@@ -13,12 +13,19 @@ from numpy.typing import NDArray
 Array = NDArray[np.floating[Any]]
 T = TypeVar("T")
 
-# The solvers use dense linear algebra, whose memory grows with the square of this.
-MAX_DIMENSION = 2000
+MAX_DIMENSION = 200_000
+MAX_DENSE = 2000  # variables, for work whose memory grows with their square
+
+
+_ORIGINS: dict[tuple[str, str], object] = {}  # of what has been registered
 
 
 class InputError(ValueError):
     """An argument that flowsim cannot use."""
+
+
+class StartOutsideDomain(InputError):
+    """The objective is not defined there."""
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -47,6 +54,11 @@ def count(name: str, value: Any, least: int = 1, most: float = math.inf) -> int:
     return int(result)
 
 
+def check_dense(n: int, work: str) -> None:
+    if n > MAX_DENSE:
+        raise InputError(f"{work} takes at most {MAX_DENSE:,} variables, not {n:,}")
+
+
 def array(name: str, value: Any, *ndims: int) -> Array:
     """A finite float copy of ``value``, with one of the given numbers of axes."""
     if value is None:
@@ -61,7 +73,7 @@ def array(name: str, value: Any, *ndims: int) -> Array:
     if result.ndim not in ndims or result.size == 0:
         axes = " or ".join(f"{ndim}-D" for ndim in ndims)
         raise InputError(f"{name} must be a non-empty {axes} array, not of shape {result.shape}")
-    if not np.isfinite(result).all():
+    if np.count_nonzero(np.isfinite(result)) < result.size:
         raise InputError(f"{name} must be finite, but holds NaN or infinity")
     return result
 
@@ -99,6 +111,15 @@ def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:
 
 
 @contextmanager
+def under(place: str) -> Iterator[None]:
+    """Say where a bad input stands."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
+
+
+@contextmanager
 def missing_extra(extra: str) -> Iterator[None]:
     """Around the import of an optional library."""
     try:
@@ -107,3 +128,24 @@ def missing_extra(extra: str) -> Iterator[None]:
         raise ModuleNotFoundError(
             f"{error}. Install flowsim with its {extra} extra: pip install '.[{extra}]'"
         ) from None
+
+
+def registrar(
+    kind: str,
+    known: dict[str, Any],
+    name: str,
+    replace: bool,
+    entry: Callable[[Any], Any] = lambda item: item,
+) -> Callable[[T], T]:
+    """A decorator that offers its subject by name. Running a definition again renews it."""
+    if not isinstance(name, str):
+        raise InputError(f'register_{kind} needs a name, as in @register_{kind}("my-{kind}")')
+
+    def register(item: Any) -> Any:
+        origin = getattr(item, "__module__", None), getattr(item, "__qualname__", id(item))
+        if name in known and not replace and _ORIGINS.get((kind, name)) != origin:
+            raise InputError(f"a {kind} named {name!r} is registered already; pass replace=True")
+        known[name], _ORIGINS[kind, name] = entry(item), origin
+        return item
+
+    return register

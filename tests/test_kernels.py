@@ -4,12 +4,15 @@ import numba
 import numpy as np
 import pytest
 from pytest import approx
+from scipy import sparse
 from scipy.optimize import approx_fprime
 
 import flowsim as fs
 from flowsim.compiled import lanes
+from flowsim.compiled.patterns import pattern_of, rows_of
 from flowsim.simulation.assembly import assembled
-from flowsim.solvers.radau.blocks import factor, solve
+from flowsim.solvers.radau.blocks import factor, new_blocks, solve
+from flowsim.solvers.radau.layout import plan_layout
 from flowsim.solvers.smoothing import SmoothedSystem
 
 
@@ -31,22 +34,30 @@ def test_exp_and_log():
 
 
 @numba.njit
-def factor_and_solve(matrix, pivots, vector):
-    factor(matrix, pivots)
-    solve(matrix, pivots, vector)
+def factor_and_solve(blocks, vector):
+    factor(blocks)
+    solve(blocks, vector)
 
 
-@pytest.mark.parametrize("diagonal", [0, 1])
-def test_block_elimination(diagonal):
-    rng, size = np.random.default_rng(0), 5
-    dense = rng.normal(size=(3 * size, 3 * size))
-    dense[-3:, -3:] *= diagonal  # a zero block needs an exchange of rows
-    dense[:3, 6:9] = 0
-    matrix, vector = np.zeros((size, 3 * size, 4)), np.zeros((size, 4))
-    matrix[:, :, 1:] = dense.reshape(size, 3, size, 3).transpose(2, 0, 3, 1).reshape(size, -1, 3)
+@pytest.mark.parametrize(
+    ("size", "band", "diagonal"), [(5, 5, 1), (5, 5, 0), (9, 2, 1), (60, 1, 1)]
+)
+def test_block_elimination(size, band, diagonal):
+    """A full matrix, one whose zero block needs an exchange, and shuffled bands."""
+    rng = np.random.default_rng(0)
+    places = rng.permutation(size)
+    links = np.abs(places[:, None] - places) <= band
+    dense = rng.normal(size=(size, 3, size, 3)) * links[:, None, :, None]
+    dense[0, :, 0] *= diagonal
+    descent = sparse.csr_array(np.eye(size, 2 * size + 1, size))
+    plan = plan_layout(pattern_of(sparse.csr_array(links)), pattern_of(descent), size, False).first
+    blocks, vector = new_blocks(plan), np.zeros((size, 4))
+    chosen = dense[rows_of(plan.pattern), :, plan.pattern.columns]
+    blocks.values[:, 1:] = chosen.transpose(0, 2, 1).reshape(-1, 3)
     vector[:, 1:] = rng.normal(size=(size, 3))
-    expected = np.linalg.solve(dense, vector[:, 1:].ravel())
-    factor_and_solve(matrix, np.zeros(size, np.intp), vector)
+    expected = np.linalg.solve(dense.reshape(3 * size, -1), vector[:, 1:].ravel())
+    factor_and_solve(blocks, vector)
+    assert plan.is_complete
     assert vector[:, 1:].ravel() == approx(expected)
 
 

@@ -7,9 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from flowsim.arguments import Array, InputError, array
-from flowsim.compiled import tape as tapes
 from flowsim.discrete.iterating import iterate
-from flowsim.discrete.stepping import drives_and_rates
 from flowsim.flows.declaration import Flow
 from flowsim.flows.methods import DESCENTS, OPTIMISERS, Method, as_method
 from flowsim.flows.registry import FLOWS, flow
@@ -19,6 +17,7 @@ from flowsim.results.record import recorded
 from flowsim.simulation.assembly import assembled
 from flowsim.simulation.settings import DEFAULT_GTOL, problem_setup
 from flowsim.simulation.single import simulate, unless_interrupted
+from flowsim.solvers.system import drives_and_rates
 from flowsim.verification.lyapunov import row_lengths
 
 Entry = Flow | Method | str | Mapping[str, Any]
@@ -41,11 +40,9 @@ def built_entry(entry: Entry) -> tuple[Flow | Method, str]:
 
 def _flow_curve(chosen: Flow, label: str, problem: Problem, x0: Array, **options: Any) -> Curve:
     run, n = unless_interrupted(simulate(chosen, problem, x0, **options)), len(x0)
-    positions = np.linspace(0, run.stop, min(_KEPT, 2 + 4 * int(run.stop)))
-    t, z = run.path.times(positions), run.path.states(positions)
+    positions, t, z = run.sampled(_KEPT)
     with np.errstate(all="ignore"), assembled(chosen.form, problem, z[0]) as (system, *_):
-        g = tapes.values(system.gradient, z[:, :n])
-        r = drives_and_rates(system, chosen.law, t[:, None], z, g)[0]
+        r = drives_and_rates(system, chosen.law, t[:, None], z)[0]
         values = np.array([problem.value(x) for x in z[:, :n]])
     # The integrator counts its gradients in all, so they are spread evenly over its steps.
     costs = np.round(run.evaluations * positions / max(run.path.steps, 1))

@@ -9,6 +9,7 @@ from flowsim.certificates.estimates import critical_point_near
 from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.critical import CriticalPoints
 from flowsim.results.record import recorded
+from flowsim.results.summary import snapped
 from flowsim.simulation.settings import problem_setup
 
 
@@ -46,7 +47,7 @@ def critical_points(
                 continue
             is_known = (np.abs(points - x) <= 1e-6 * (1 + np.abs(x))).all(axis=1).any()
             if not is_known and (low <= x).all() and (x <= high).all():
-                points = np.vstack([points, np.where(np.abs(x) < 1e-13, 0.0, x)])
+                points = np.vstack([points, snapped(x)])
         points = points[np.argsort([problem.value(x) for x in points], kind="stable")]
         found = [classified(problem, x) for x in points]
     return CriticalPoints(

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from flowsim.arguments import Array, InputError, array, count, number
 from flowsim.compiled import tape as tapes
 from flowsim.discrete.iterating import MAX_STEPS, iterate
-from flowsim.discrete.stepping import drives_and_rates
 from flowsim.flows.declaration import Flow, descend
 from flowsim.flows.methods import method
 from flowsim.problems.base import Problem
@@ -19,6 +18,7 @@ from flowsim.results.run import Run, Status
 from flowsim.results.step_sizes import Euler, StepSizes
 from flowsim.simulation.assembly import assembled
 from flowsim.simulation.single import simulate, unless_interrupted
+from flowsim.solvers.system import drives_and_rates
 from flowsim.verification.climbing import random_directions, unit
 from flowsim.verification.lyapunov import row_lengths
 

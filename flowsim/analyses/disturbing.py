@@ -11,20 +11,22 @@ from numpy.typing import ArrayLike
 from flowsim.arguments import Array, InputError, count, number
 from flowsim.certificates.constants import global_curvature
 from flowsim.certificates.estimates import Player
-from flowsim.compiled import tape as tapes
 from flowsim.flows.declaration import Flow, State, descend, joined
+from flowsim.flows.fixed_time import momentum_field
 from flowsim.flows.law import Law
 from flowsim.problems.base import Problem
 from flowsim.results.disturbance import Disturbance
 from flowsim.results.path import Path
 from flowsim.results.record import recorded
 from flowsim.results.run import Run, Status
+from flowsim.results.summary import snapped
 from flowsim.simulation.assembly import assembled
 from flowsim.simulation.driver import FAILURES
 from flowsim.simulation.settings import problem_and_start
 from flowsim.simulation.single import simulate, unless_interrupted
 from flowsim.solvers.catalogue import SOLVERS
 from flowsim.solvers.control import Goal, Stepper, Stop
+from flowsim.solvers.system import drives_and_rates
 from flowsim.systems.formulas import Opaque, from_function, from_text, with_time
 from flowsim.verification.lyapunov import row_lengths
 
@@ -65,7 +67,7 @@ def _balance(law: Law, components: int, size: float) -> float:
 def _bound(flow: Flow, problem: Problem, rest: Array, size: float) -> float | None:
     """V falls while ‖r‖ is above the balance; and under PL, μ·distance²/2 ≤ V ≤ ‖r‖²/(2m)."""
     guarantee = flow.guarantee
-    is_descent = flow.field is descend or flow.name == "genflow-m"
+    is_descent = flow.field is descend or flow.field is momentum_field
     if not (guarantee and guarantee.proved and guarantee.needs == "pl" and is_descent):
         return None
     mu = problem.mu or global_curvature(problem, Player.whole(len(rest)), rest) or 0.0
@@ -114,8 +116,7 @@ def _disturbed(flow: Flow, problem: Problem, calm: Run, d: Any, end: float, budg
         stepper = SOLVERS["auto"].start(system, flow.law, z0, rtol, budget)
         status, path = _follow(stepper, scale, end), Path(z0, stepper.pieces)
         t, z = path.times(positions := path.samples()), path.states(positions)
-        inputs = np.column_stack([z, tapes.values(system.gradient, z[:, :n]), t])
-        drive = row_lengths(tapes.values(system.signals, inputs)[:, : system.drive_length])
+        drive = row_lengths(drives_and_rates(system, flow.law, t[:, None], z)[0])
     met = (math.hypot(*push(z[k, :n], t[k])) for k in range(0, len(t), 1 + len(t) // 2000))
     return _Course(status, t, z, drive, max(size, *met), 1e-4 * rounding + 100 * rtol * scale)
 
@@ -149,7 +150,7 @@ def disturb(
         if status == Status.HORIZON:  # it may have been pushed into another basin
             other = unless_interrupted(simulate(flow, problem, x[-1], rtol=rtol)).final_x
             rest = rest if np.allclose(other, rest, 1e-9, 1e-9) else other
-        distance = row_lengths(x - (rest := np.where(np.abs(rest) < 1e-13, 0.0, rest)))
+        distance = row_lengths(x - (rest := snapped(rest)))
         bound = _bound(flow, problem, rest, size)
 
     def greatest(values: Array, start: float, stop: float) -> float:

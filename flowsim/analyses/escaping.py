@@ -17,7 +17,7 @@ from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.escape import Escape
 from flowsim.results.record import recorded
 from flowsim.results.run import Run, Status
-from flowsim.results.summary import exact_text
+from flowsim.results.summary import exact_text, snapped
 from flowsim.results.verdicts import Finding, Verdict
 from flowsim.simulation.settings import checked_setup
 from flowsim.simulation.single import run_from, unless_interrupted
@@ -113,7 +113,7 @@ def _checked_saddle(problem: Problem, saddle: ArrayLike | None) -> Array:
     if x is None or (kind := classified(problem, x)[0]) not in ("saddle", "maximum"):
         seen = "none was found" if x is None else f"the one at {exact_text(x)} is {kind!r}"
         raise InputError(f"saddle must be near a non-degenerate saddle; of critical points, {seen}")
-    return np.where(np.abs(x) < 1e-13, 0.0, x)
+    return snapped(x)
 
 
 def _finding(radii: Array, longest: Array, starts: Array, bound: Array, proved: bool) -> Finding:

@@ -9,6 +9,7 @@ import numpy as np
 from mpmath import iv
 
 from flowsim.arguments import Array
+from flowsim.compiled.patterns import rows_of
 from flowsim.compiled.tape import Op, Tape
 
 Interval = Any  # mpmath has no type annotations
@@ -95,6 +96,9 @@ def _constant(value: float) -> Interval:
 class IntervalTape:
     def __init__(self, tape: Tape, inputs: int) -> None:
         self._tape, self._code = tape, tape.code.tolist()
+        self._entries = np.array(
+            [rows_of(tape.pattern), tape.pattern.columns, tape.places]
+        ).T.tolist()
         written = {target for _, target, _, _ in self._code}
         self._registers = [
             _WHOLE if k < inputs or k in written else _constant(value)
@@ -130,7 +134,7 @@ class IntervalTape:
     def with_jacobian(self, box: Sequence[Interval]) -> tuple[list[Interval], dict[Any, Interval]]:
         """The outputs, and their non-zero derivatives by (output, input)."""
         x = self._run(box, len(self._code))
-        slopes = {(i, j): x[register] for i, j, register in self._tape.entries.tolist()}
+        slopes = {(i, j): x[register] for i, j, register in self._entries}
         return [x[register] for register in self._tape.outputs], slopes
 
 

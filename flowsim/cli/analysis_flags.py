@@ -2,7 +2,17 @@
 
 from typing import Annotated
 
-from flowsim.cli.flags import Table, assignments, entry, given, names, numbers, option, values
+from flowsim.cli.flags import (
+    Table,
+    assignments,
+    entry,
+    given,
+    names,
+    numbers,
+    option,
+    point_or_file,
+    values,
+)
 
 
 def box_table(
@@ -81,7 +91,7 @@ def one_start_table(
     x0: Annotated[str, option("--x0", "The start, such as 1e6,-3.", "X,Y,..")],
     gtol: Annotated[float | None, option("--gtol", "Stop when the drive falls to this.")] = None,
 ) -> Table:
-    return given(x0=numbers("--x0", x0), gtol=gtol)
+    return given(x0=point_or_file("--x0", x0), gtol=gtol)
 
 
 Steps = Annotated[int | None, option("--steps", "The most that a method takes.")]

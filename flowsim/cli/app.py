@@ -1,6 +1,7 @@
 """The commands. The library is imported inside them, so that --help is quick."""
 
 import functools
+import runpy
 import sys
 from collections.abc import Callable
 from enum import StrEnum
@@ -70,10 +71,30 @@ Panels = Annotated[
     ),
 ]
 Overwrite = Annotated[bool, option("--overwrite", "Replace files that exist.")]
+AllowPython = Annotated[
+    bool, option("--allow-python", "Run the Python file that a scenario names.")
+]
 Workers = Annotated[int | None, option("--workers", "Processes for a sweep; by default all cores.")]
 Scheduler = Annotated[
     str | None, option("--scheduler", "Run sweeps on the Dask cluster at this address.", "ADDRESS")
 ]
+
+
+@app.callback()
+def _load_python(
+    python: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--python",
+            help="First run this file, which registers your own flows, problems or solvers.",
+            metavar="FILE",
+            exists=True,
+            dir_okay=False,
+        ),
+    ] = None,
+) -> None:
+    for file in python or []:
+        runpy.run_path(str(file))
 
 
 def _command(name: str) -> Callable[[Callable[..., None]], Any]:
@@ -87,12 +108,8 @@ def _command(name: str) -> Callable[[Callable[..., None]], Any]:
             except BrokenPipeError:  # Typer ends quietly, as `| head` expects
                 raise
             except (fs.InputError, OSError, ModuleNotFoundError) as error:
-                from flowsim.results.files import FileInTheWay
-
-                is_file = isinstance(error, FileInTheWay)
-                shown = (
-                    FileInTheWay(vars(error)["reason"], "pass --overwrite") if is_file else error
-                )
+                reason = vars(error).get("reason")  # a file is in the way
+                shown = f"{reason}; choose another name, or pass --overwrite" if reason else error
                 print(f"Error: {shown}", file=sys.stderr)
                 raise typer.Exit(BAD_INPUT) from None
 
@@ -228,7 +245,10 @@ _study_command(
 
 @_command("run")
 def run(
-    file: Annotated[Path, typer.Argument(help="A scenario, in TOML.", metavar="FILE")],
+    file: Annotated[
+        Path,
+        typer.Argument(help="A scenario in TOML, or the name of a bundled one.", metavar="FILE"),
+    ],
     out: Annotated[
         Path | None, option("--out", "For its files; by default results/NAME.", "FOLDER")
     ] = None,
@@ -241,6 +261,7 @@ def run(
     scheduler: Scheduler = None,
     as_json: Json = False,
     overwrite: Overwrite = False,
+    allow_python: AllowPython = False,
 ) -> None:
     """Run a scenario, and store its results and its figure.
 
@@ -248,7 +269,7 @@ def run(
     """
     from flowsim.studies.scenario_run import ScenarioRun
 
-    running, results = ScenarioRun(file, out, plot, overwrite, size, data), {}
+    running, results = ScenarioRun(file, out, plot, overwrite, size, data, allow_python), {}
     with worker_pool(workers, scheduler) as pool:
         for name, result in running.results(pool, sys.stderr.isatty()):
             results[name] = result
@@ -272,17 +293,18 @@ def figures(
     data: Data = None,
     workers: Workers = None,
     overwrite: Annotated[bool, option("--overwrite", "Replace stored results too.")] = False,
+    allow_python: AllowPython = False,
 ) -> None:
     """Draw each scenario's figure, running what results/ does not hold yet."""
     from flowsim.studies.scenario_run import ScenarioRun, rebuild_figure
 
-    runs = [
-        functools.partial(ScenarioRun, file, None, None, size=size, data=data) for file in files
-    ]
-    folders = [make(overwrite).folder for make in runs]  # which checks them all first
-    for k, make in enumerate(runs):
-        is_fresh = overwrite and folders[k] not in folders[:k]
-        for written in rebuild_figure(make(is_fresh), to, workers, sys.stderr.isatty()):
+    runs = [ScenarioRun(file, None, None, overwrite, size, data, allow_python) for file in files]
+    for k, run in enumerate(runs):
+        if overwrite and run.folder in [earlier.folder for earlier in runs[:k]]:
+            run = ScenarioRun(
+                files[k], None, None, False, size, data, allow_python
+            )  # it shares them
+        for written in rebuild_figure(run, to, workers, sys.stderr.isatty()):
             print(written, flush=True)
 
 
@@ -320,6 +342,7 @@ class Listing(StrEnum):
     PROBLEMS = "problems"
     SOLVERS = "solvers"
     METHODS = "methods"
+    SCENARIOS = "scenarios"
 
 
 @_command("list")
@@ -327,7 +350,7 @@ def list_names(
     only: Annotated[Listing | None, typer.Argument(help="List just these.")] = None,
     as_json: Json = False,
 ) -> None:
-    """List the flows, problems, solvers and discrete methods."""
+    """List the flows, problems, solvers, discrete methods and bundled scenarios."""
     from flowsim.cli.listing import listings
     from flowsim.results.summary import as_text
 

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -29,6 +30,10 @@ def numbers(flag: str, text: str) -> list[float]:
         raise fs.InputError(
             f"{flag} must be numbers with commas between, as in 1e6,-3, not {text!r}"
         ) from None
+
+
+def point_or_file(flag: str, text: str) -> list[float] | str:
+    return text if re.search(r"\.[a-zA-Z]{3}", text) else numbers(flag, text)
 
 
 def values(flag: str, text: str) -> list[float] | Table:

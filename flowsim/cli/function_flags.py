@@ -3,7 +3,17 @@
 from typing import Annotated
 
 import flowsim as fs
-from flowsim.cli.flags import Table, assignments, given, names, numbers, one_number, option, values
+from flowsim.cli.flags import (
+    Table,
+    assignments,
+    given,
+    names,
+    numbers,
+    one_number,
+    option,
+    point_or_file,
+    values,
+)
 
 
 def flow_table(
@@ -47,6 +57,12 @@ def problem_table(
     problem: Annotated[
         str | None, option("--problem", "A catalogue problem, instead of --f.", "NAME")
     ] = None,
+    matrix: Annotated[
+        str | None, option("--A", "The matrix of x'Ax/2 - b'x, or the data of --problem.", "FILE")
+    ] = None,
+    vector: Annotated[
+        str | None, option("--b", "Its b. FILE:NAME picks a column or a variable.", "FILE")
+    ] = None,
     param: Annotated[
         list[str] | None,
         option("--param", "A parameter of the formula or problem. May be repeated.", "NAME=NUMBER"),
@@ -67,14 +83,10 @@ def problem_table(
     if formula is not None and problem is not None:
         raise fs.InputError("give either --f FORMULA or --problem NAME")
     parameters = assignments("--param", param, one_number)
-    objective = (
-        given(name=problem) | parameters
-        if problem
-        else given(formula=formula, parameters=parameters)
-    )
-    return {
-        "problem": objective | given(variables=names(variables), maximize=names(maximize), mu=mu)
-    }
+    objective = given(name=problem, formula=formula, A=matrix, b=vector)
+    objective |= parameters if problem else given(parameters=parameters or None)
+    players = numbers("--maximize", maximize) if maximize and matrix else names(maximize)
+    return {"problem": objective | given(variables=names(variables), maximize=players, mu=mu)}
 
 
 def system_table(
@@ -101,21 +113,24 @@ def completed(table: Table, needs_flow: bool) -> Table:
     """With the default flow, or with --param given to the system."""
     problem = table.get("problem")
     if "system" in table:
-        if "flow" in table or problem is None or set(problem) != {"parameters"}:
+        if "flow" in table or problem is None or set(problem) - {"parameters"}:
             raise fs.InputError(
                 "--field and --lyapunov take the place of the flow and the objective"
             )
         return {key: table[key] for key in table if key != "problem"} | {
             "system": table["system"] | problem
         }
-    if problem is not None and not {"formula", "name"} & set(problem):
-        raise fs.InputError("give either --f FORMULA or --problem NAME")
+    if problem is not None and not {"formula", "name", "A"} & set(problem):
+        raise fs.InputError("give --f FORMULA, --problem NAME or --A FILE")
     return {"flow": "genflow"} | table if needs_flow else table
 
 
 def start_table(
     x0: Annotated[
-        list[str] | None, option("--x0", "A start, such as 1e6,-3. May be repeated.", "X,Y,..")
+        list[str] | None,
+        option(
+            "--x0", "A start, such as 1e6,-3, which may be repeated; or a file of them.", "X,Y,.."
+        ),
     ] = None,
     distances: Annotated[
         str | None,
@@ -138,7 +153,9 @@ def start_table(
     ] = None,
     t_end: Annotated[float | None, option("--t-end", "Stop at this time.")] = None,
 ) -> Table:
-    points = [numbers("--x0", text) for text in x0 or []]
+    points = [point_or_file("--x0", text) for text in x0 or []]
+    if len(points) > 1 and any(isinstance(point, str) for point in points):
+        raise fs.InputError("--x0 takes just one file, with no other starts")
     around = given(directions=directions, seed=seed, centre=centre and numbers("--centre", centre))
     if points and (around or distances):
         raise fs.InputError("--distances, --directions, --seed and --centre do not go with --x0")

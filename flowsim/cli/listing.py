@@ -1,13 +1,16 @@
 """What can be chosen by name."""
 
 import inspect
+import tomllib
 from collections.abc import Callable
 
+from flowsim.arguments import InputError
 from flowsim.flows.methods import DESCENTS, OPTIMISERS
 from flowsim.flows.registry import FLOWS, flow
 from flowsim.problems.catalogue import PROBLEMS
 from flowsim.results.summary import Row
 from flowsim.solvers.catalogue import SOLVERS
+from flowsim.studies.scenario import bundled_scenarios
 
 
 def _parameters(builder: Callable[..., object]) -> str:
@@ -18,7 +21,15 @@ def _parameters(builder: Callable[..., object]) -> str:
 
 
 def _flow_row(name: str) -> Row:
-    built = flow(name)
+    try:
+        built = flow(name)
+    except InputError:  # a user's flow need have no defaults
+        return {
+            "name": name,
+            "equation": "",
+            "parameters": _parameters(FLOWS[name]),
+            "guarantee": "",
+        }
     source = built.guarantee.source if built.guarantee else ""
     return {
         "name": name,
@@ -45,5 +56,9 @@ def listings() -> dict[str, list[Row]]:
         "methods": [
             {"name": name, "method": text}
             for name, text in ({k: v[0] for k, v in DESCENTS.items()} | OPTIMISERS).items()
+        ],
+        "scenarios": [
+            {"name": name, "title": tomllib.loads(file.read_text("utf-8")).get("title", "")}
+            for name, file in bundled_scenarios().items()
         ],
     }

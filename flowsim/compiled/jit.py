@@ -28,8 +28,8 @@ def _cache_directory() -> str:
     """Numba notices edits to an entry point's own file only, so the name covers the rest."""
     package = Path(__file__).parent.parent
     digest = hashlib.sha256()
-    for folder in ("compiled", "solvers"):
-        for source in sorted((package / folder).rglob("*.py")):
+    for files in ("compiled/*.py", "solvers/**/*.py", "simulation/kernels.py"):
+        for source in sorted(package.glob(files)):
             digest.update(source.read_bytes())
     root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("flowsim")
     return str(Path(root) / digest.hexdigest()[:16])

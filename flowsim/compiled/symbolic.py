@@ -9,7 +9,8 @@ import sympy
 from numpy.typing import NDArray
 
 from flowsim.arguments import InputError
-from flowsim.compiled.tape import Op, Tape, indices, widen
+from flowsim.compiled.patterns import Pattern, indices
+from flowsim.compiled.tape import NO_SLOPES, Op, Tape, widen
 
 Expr = Any  # SymPy has no type annotations
 
@@ -198,12 +199,16 @@ def symbolic_tape(
         poison = writer.emit(Op.MULTIPLY, writer.write(sympy.S.Zero), writer.write(expression))
         results[0] = writer.emit(Op.ADD, results[0], poison)
     value_length = len(writer.code)
-    entries = [(i, j, writer.write(d)) for i, row in enumerate(jacobian) for j, d in row.items()]
+    rows = jacobian or [{}] * len(outputs)
+    places = [writer.write(d) for row in rows for d in row.values()]
+    starts, columns = np.cumsum([0, *map(len, rows)]), [j for row in rows for j in row]
     return Tape(
         code=indices(writer.code, 4),
         value_length=value_length,
         registers=widen(writer.registers),
         outputs=indices(results),
-        entries=indices(entries, 3),
+        pattern=Pattern(indices(starts), indices(columns)),
+        places=indices(places),
+        slopes=NO_SLOPES,
         constant=all(d.is_number for row in jacobian for d in row.values()),
     )

@@ -9,19 +9,32 @@ from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
+from scipy import sparse
 
 from flowsim.arguments import Array
 from flowsim.compiled.jit import call_address, entry, inlined, kernel
-from flowsim.compiled.lanes import fill, load, store
+from flowsim.compiled.lanes import Lanes, fill, lane, load, store
+from flowsim.compiled.patterns import (
+    Indices,
+    Pattern,
+    as_sparse,
+    full_pattern,
+    indices,
+    multiply,
+    pattern_of,
+    rows_of,
+    slots,
+)
+from flowsim.compiled.records import by_address
 
-Indices = NDArray[np.uint32]
+NO_PLACES, NO_SLOPES = indices([]), np.zeros(0)
 
 
 class Op(IntEnum):
     ADD = 0
     MULTIPLY = 1
-    DOT = 2  # registers[a : a + b] with the first b inputs
+    AFFINE = 2  # the Jacobian times the inputs, plus the registers from a on
     DIVIDE = 3
     CALL = 4  # Python fills the outputs (a = 0) or the Jacobian (a = 1)
     POWER = 5
@@ -51,14 +64,12 @@ class Tape(NamedTuple):
     value_length: int  # this many rows give the outputs, and the rest their Jacobian
     registers: Array
     outputs: Indices  # a register for each output
-    entries: Indices  # rows of (output, input, register), one for each non-zero derivative
+    pattern: Pattern  # of the Jacobian
+    places: Indices  # a register for each of its slots; or none, if all lanes share them:
+    slopes: Array  # a number for each slot
     constant: bool  # the Jacobian is the same everywhere
     callback: int = 0  # the address that CALL calls
     jacobian_error: float = 1e-14  # relative; more if it is differenced
-
-
-def indices(rows: object, *width: int) -> Indices:
-    return np.asarray(rows, dtype=np.uint32).reshape((-1, *width))
 
 
 def widen(values: ArrayLike) -> Array:
@@ -66,30 +77,34 @@ def widen(values: ArrayLike) -> Array:
     return np.asarray(values, dtype=float).repeat(4).reshape(-1, 4)
 
 
-def dense_entries(rows: int, columns: int, first_register: int) -> Indices:
-    """The entries of a full Jacobian that is stored row by row."""
-    flat = np.arange(rows * columns)
-    return indices(np.stack([flat // columns, flat % columns, flat + first_register], axis=1), 3)
-
-
-def affine_tape(matrix: Array, offset: Array) -> Tape:
-    """The map x ↦ matrix·x + offset."""
-    rows, columns = matrix.shape
-    code, outputs, entries = _affine_layout(rows, columns)
-    registers = widen(np.concatenate([np.zeros(columns), matrix.ravel(), offset, np.zeros(rows)]))
-    return Tape(code, len(code), registers, outputs, entries, constant=True)
-
-
 @functools.lru_cache(maxsize=8)
-def _affine_layout(rows: int, columns: int) -> tuple[Indices, Indices, Indices]:
-    offsets = columns + rows * columns
-    outputs = range(offsets + rows, offsets + 2 * rows)
-    code = [(Op.DOT, out, columns * (i + 1), columns) for i, out in enumerate(outputs)]
-    code += [(Op.ADD, out, out, offsets + i) for i, out in enumerate(outputs)]
-    return indices(code, 4), indices(outputs), dense_entries(rows, columns, columns)
+def _affine_code(height: int, width: int) -> tuple[Indices, Indices]:
+    first = width + height
+    return indices([(Op.AFFINE, first, width, 0)], 4), indices(np.arange(first, first + height))
+
+
+def affine_map(pattern: Pattern, slopes: Array, width: int, offset: Array) -> Tape:
+    code, outputs = _affine_code(len(offset), width)
+    registers = np.zeros((width + 2 * len(offset), 4))
+    registers[width : width + len(offset)] = offset[:, None]
+    return Tape(code, 1, registers, outputs, pattern, NO_PLACES, slopes, True)
+
+
+def affine_tape(matrix: Array | sparse.csr_array, offset: Array) -> Tape:
+    """The map x ↦ matrix·x + offset."""
+    height, width = matrix.shape
+    if isinstance(matrix, np.ndarray) and 2 * np.count_nonzero(matrix) >= matrix.size:
+        return affine_map(full_pattern(height, width), matrix.flatten(), width, offset)
+    compressed = sparse.csr_array(matrix)
+    return affine_map(pattern_of(compressed), compressed.data, width, offset)
 
 
 @inlined
+def slope(tape: Tape, slot: int) -> Lanes:
+    return load(tape.registers, tape.places[slot]) if len(tape.places) else fill(tape.slopes[slot])
+
+
+@kernel
 def _run(tape: Tape, start: int, stop: int, first_lane: int) -> None:
     """Lanes before the first need not be computed."""
     code, registers = tape.code, tape.registers
@@ -99,11 +114,10 @@ def _run(tape: Tape, start: int, stop: int, first_lane: int) -> None:
             store(registers, target, load(registers, a) + load(registers, b))
         elif op == Op.MULTIPLY.value:
             store(registers, target, load(registers, a) * load(registers, b))
-        elif op == Op.DOT.value:
-            result = fill(0.0)
-            for j in range(b):
-                result += load(registers, a + j) * load(registers, j)
-            store(registers, target, result)
+        elif op == Op.AFFINE.value:
+            multiply(tape.pattern, tape.slopes, registers, registers[target:], False)
+            for i in range(len(tape.outputs)):
+                store(registers, target + i, load(registers, target + i) + load(registers, a + i))
         elif op == Op.CALL.value:
             call_address(tape.callback, (np.intp(a), first_lane))
         else:
@@ -113,13 +127,15 @@ def _run(tape: Tape, start: int, stop: int, first_lane: int) -> None:
 
 @inlined
 def evaluate(tape: Tape, first_lane: int) -> None:
-    _run(tape, 0, tape.value_length, first_lane)
+    if tape.value_length:
+        _run(tape, 0, tape.value_length, first_lane)
 
 
 @inlined
 def differentiate(tape: Tape, first_lane: int) -> None:
     """At the inputs that were evaluated last."""
-    _run(tape, tape.value_length, len(tape.code), first_lane)
+    if len(tape.code) > tape.value_length:
+        _run(tape, tape.value_length, len(tape.code), first_lane)
 
 
 @kernel
@@ -163,17 +179,25 @@ def _elementary(op: int, a: float, b: float) -> float:
     return math.erf(a)
 
 
+@inlined
+def write_jacobian(tape: Tape, matrix: Array) -> None:
+    """From lane 3, into zeros."""
+    for i in range(len(matrix)):
+        for k in slots(tape.pattern, i):
+            matrix[i, tape.pattern.columns[k]] = lane(slope(tape, k), 3)
+
+
 @entry
-def _evaluate_rows(tape: Tape, inputs: Array, outputs: Array, jacobians: Array) -> None:
+def _evaluate_rows(given: Tape, inputs: Array, outputs: Array, jacobians: Array) -> None:
+    tape = by_address(given)
     for row in range(len(inputs)):
         for j in range(inputs.shape[1]):
             store(tape.registers, j, inputs[row, j])
         _run(tape, 0, len(tape.code) if len(jacobians) else tape.value_length, 3)
         for i in range(len(tape.outputs)):
             outputs[row, i] = tape.registers[tape.outputs[i], 3]
-        for k in range(len(tape.entries) if len(jacobians) else 0):
-            i, j, register = tape.entries[k, 0], tape.entries[k, 1], tape.entries[k, 2]
-            jacobians[row, i, j] = tape.registers[register, 3]
+        if len(jacobians):
+            write_jacobian(tape, jacobians[row])
 
 
 def values(tape: Tape, inputs: Array) -> Array:
@@ -191,3 +215,35 @@ def jacobians(tape: Tape, inputs: Array) -> Array:
     result = np.zeros((*outputs.shape, rows.shape[1]))
     _evaluate_rows(tape, rows, outputs, result)
     return result if np.ndim(inputs) == 2 else result[0]
+
+
+def last_jacobian(tape: Tape, width: int) -> sparse.csr_array:
+    """At the input that was differentiated last."""
+    found = tape.registers[tape.places, 3] if len(tape.places) else tape.slopes.copy()
+    return as_sparse(tape.pattern, width, found)
+
+
+def sparse_jacobian(tape: Tape, inputs: Array) -> sparse.csr_array:
+    _evaluate_rows(tape, inputs[None].copy(), np.empty((1, len(tape.outputs))), np.empty((1, 0, 0)))
+    return last_jacobian(tape, len(inputs))
+
+
+def tiled(tape: Tape, copies: int, inputs: int) -> Tape:
+    """Copies of a symbolic tape, with each input and output a block. They share the last input."""
+
+    def spread(registers: Indices) -> Indices:
+        own = (registers != inputs - 1)[:, None] * np.arange(copies)
+        return indices(registers[:, None].astype(int) * copies + own)
+
+    code = np.column_stack([tape.code[:, 0].repeat(copies), *map(spread, tape.code.T[1:])])
+    rows = (rows_of(tape.pattern)[:, None] * copies + np.arange(copies)).ravel()
+    order = np.argsort(rows, kind="stable")
+    starts = np.searchsorted(rows[order], np.arange(len(tape.outputs) * copies + 1))
+    return tape._replace(
+        code=code,
+        value_length=tape.value_length * copies,
+        registers=tape.registers.repeat(copies, axis=0),
+        outputs=spread(tape.outputs),
+        pattern=Pattern(indices(starts), spread(tape.pattern.columns)[order]),
+        places=spread(tape.places)[order],
+    )

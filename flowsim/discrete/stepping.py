@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 
 from flowsim.arguments import Array, InputError
-from flowsim.compiled import tape as tapes
 from flowsim.flows.law import Law
 from flowsim.flows.methods import Method
 from flowsim.problems.base import Problem
 from flowsim.solvers.implicit_euler import ImplicitEuler
-from flowsim.solvers.system import System
+from flowsim.solvers.system import System, drives_and_rates
 
 Step = Callable[[float, Array, float], Array | None]  # from t, z and h; None if it cannot be solved
 
@@ -46,13 +45,6 @@ class Gradients:
             return self._signs * self._problem.gradient(x)
         self.cost += len(rows) / self.terms
         return self._problem.terms.gradient(x, rows)
-
-
-def drives_and_rates(system: System, law: Law, t: Array, z: Array, g: Array) -> tuple[Array, Array]:
-    """r and ż for one state or for rows of them, with t as a column."""
-    y = tapes.values(system.signals, np.concatenate([z, g, t], axis=-1))
-    r = y[..., : system.drive_length]
-    return r, tapes.values(system.field, np.concatenate([y, law(r), t], axis=-1))
 
 
 def explicit_euler(system: System, law: Law, gradients: Gradients, n: int) -> Step:

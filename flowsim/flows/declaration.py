@@ -172,13 +172,16 @@ class Flow:
             raise InputError("only a flow from flowsim.flow has parameters to change")
         return built_flow(self.name, self.builder, {**self.parameters, **changes})
 
-    @property
+    @functools.cached_property
     def form(self) -> Form:
         return Form(self.drive, self.field, tuple(self.blocks), self.reads_hessian)
 
     def initial_state(self, x0: ArrayLike, v0: ArrayLike | None = None) -> Array:
         """z(0): the start, followed by ``v0`` or zeros for the further blocks."""
-        x = array("x0", x0, 1)
+        return self.state_from(array("x0", x0, 1), v0)
+
+    def state_from(self, x: Array, v0: ArrayLike | None) -> Array:
+        """The same, for a start that has been checked."""
         extra = len(x) * len(self.blocks)
         if v0 is None:
             return np.concatenate([x, np.zeros(extra)]) if extra else x
@@ -202,6 +205,10 @@ class Flow:
         return f
 
     def __repr__(self) -> str:
+        return self._label
+
+    @functools.cached_property
+    def _label(self) -> str:
         shown = {k: f"{v:.12g}" if isinstance(v, float) else v for k, v in self.parameters.items()}
         listed = ", ".join(f"{key}={value}" for key, value in shown.items())
         return f"{self.name}({listed})" if listed else self.name

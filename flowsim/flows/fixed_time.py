@@ -57,7 +57,7 @@ def genflow(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> Flo
     return Flow(law, guarantee=guarantee, equation="x' = -φ(g)")
 
 
-def _momentum_field(s: State, u: Any) -> Any:
+def momentum_field(s: State, u: Any) -> Any:
     phi_g, phi_v = u
     return -s.v - phi_g, s.g - phi_v
 
@@ -72,7 +72,7 @@ def genflow_m(p: float = 10, q: float = 1.98, c1: float = 1, c2: float = 1) -> F
     law = fixed_time_law(p, q, c1, c2)
     guarantee = _element_wise(law, lambda mu: min(1, mu), 2, _energy, "Theorem 2")
     equation = "x' = -v - φ(g),  v' = g - φ(v)"
-    return Flow(law, gradient_and_momentum, _momentum_field, ("v",), guarantee, equation)
+    return Flow(law, gradient_and_momentum, momentum_field, ("v",), guarantee, equation)
 
 
 @register_flow("fxts-gf")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from flowsim.arguments import InputError, look_up
+from flowsim.arguments import look_up, registrar
 from flowsim.flows.declaration import Flow, built_flow
 
 Builder = Callable[..., Flow]
@@ -13,16 +13,7 @@ FLOWS: dict[str, Builder] = {}
 
 def register_flow(name: str, *, replace: bool = False) -> Callable[[Builder], Builder]:
     """Decorate a function that builds a `Flow` from its parameters, to offer it as ``name``."""
-    if not isinstance(name, str):
-        raise InputError('register_flow needs a name, as in @register_flow("my-flow")')
-
-    def register(builder: Builder) -> Builder:
-        if name in FLOWS and not replace:
-            raise InputError(f"a flow named {name!r} is registered already; pass replace=True")
-        FLOWS[name] = builder
-        return builder
-
-    return register
+    return registrar("flow", FLOWS, name, replace)
 
 
 def flow_names() -> list[str]:

@@ -63,9 +63,8 @@ class Course:
     def _plan(self, method: str) -> None:
         self.method = method
         plans = schedules(method, self._flow, self._options, self.x0.dtype)
-        self._methods, self._schedules = (
-            dict(zip((True, False), part, strict=False)) for part in (plans, plans.values())
-        )
+        self._methods = dict(zip((True, False), plans, strict=False))
+        self._schedules = {lead: plans[name] for lead, name in self._methods.items()}
 
     def _solves(self, lead: bool) -> list[Record]:
         return [record for record in self.records if record.lead == lead]

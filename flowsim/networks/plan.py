@@ -176,7 +176,8 @@ def schedules(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> 
     plans = {name: _schedule(name, flow, options, dtype) for name in method.split("+")}
     if len(plans) == 1:
         return plans
-    return {name: plan._replace(caution=1.5, gain=4.0) for name, plan in plans.items()}
+    caution = 3.0 if _exponent(flow) < _SLIDING else 1.5
+    return {name: plan._replace(caution=caution, gain=4.0) for name, plan in plans.items()}
 
 
 def new_stepper(

@@ -1,5 +1,7 @@
 """What every objective offers."""
 
+import math
+import reprlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,7 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import MAX_DIMENSION, Array, InputError, array, count, number
+from flowsim.arguments import (
+    MAX_DIMENSION,
+    Array,
+    InputError,
+    StartOutsideDomain,
+    array,
+    count,
+    number,
+)
 from flowsim.compiled.callback import Callback
 from flowsim.compiled.tape import Tape
 
@@ -77,6 +87,10 @@ class Problem(ABC):
     def compiled_gradient(self, n: int) -> Tape | Callback:
         """The gradient times `signs`, for the solvers."""
 
+    def gradient_for_run(self, x0: Array) -> Tape | Callback:
+        """The same, for one run. It may raise `PatternGrew`."""
+        return self.compiled_gradient(len(x0))
+
     @cached_property
     def facts(self) -> Facts:
         return self.derive_facts()
@@ -128,8 +142,10 @@ class Problem(ABC):
 
     def check_start(self, x0: Array) -> None:
         check_dimension(len(self.point(x0, "x0")))
-        if np.isnan(self.value(x0)):
-            raise InputError(f"the start x0 = {x0.tolist()} is outside the domain of the objective")
+        if math.isnan(self.value(x0)):
+            raise StartOutsideDomain(
+                f"the start x0 = {reprlib.repr(x0.tolist())} is outside the domain of the objective"
+            )
 
     def __repr__(self) -> str:
         return f"Problem({self.name!r})"
@@ -144,7 +160,8 @@ def checked_problem(problem: Any) -> Problem:
 
 
 def check_dimension(n: int) -> None:
-    count("the number of variables", n, 1, MAX_DIMENSION)
+    if not 1 <= n <= MAX_DIMENSION:
+        raise InputError(f"the number of variables must be from 1 to {MAX_DIMENSION:,}, not {n:,}")
 
 
 def player_signs(n: int, maximize: Sequence[int]) -> Array:

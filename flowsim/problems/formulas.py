@@ -8,7 +8,7 @@ import numpy as np
 import sympy
 from sympy.core.parameters import distribute
 
-from flowsim.arguments import InputError, number, unknown_name
+from flowsim.arguments import MAX_DENSE, InputError, number, unknown_name
 from flowsim.compiled import tape as tapes
 from flowsim.compiled.symbolic import Expr, derivatives, symbolic_tape
 from flowsim.problems.base import Facts, Problem, check_dimension, player_signs
@@ -102,7 +102,11 @@ def expression(
         names,
         indices,
         mu,
-        lambda: _quadratic_facts(problem, hessian) if is_quadratic else Facts(),
+        lambda: (
+            _quadratic_facts(problem, hessian)
+            if is_quadratic and len(names) <= MAX_DENSE
+            else Facts()
+        ),
         lambda x: tapes.values(value_tape, x)[0],
         gradient_tape,
     )

@@ -1,13 +1,23 @@
 """Objectives given by a matrix."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
-from flowsim.arguments import Array, InputError, array
+from flowsim.arguments import MAX_DENSE, Array, InputError, array, check_dense
 from flowsim.compiled.tape import affine_tape
-from flowsim.problems.base import Problem, Terms, check_dimension, maximized_indices, player_signs
+from flowsim.matrices import Matrix, densified
+from flowsim.problems.base import (
+    Facts,
+    Problem,
+    Terms,
+    check_dimension,
+    maximized_indices,
+    player_signs,
+)
 from flowsim.problems.curvature import least_squares_facts, polynomial_facts
 from flowsim.problems.taped import TapedProblem
 
@@ -17,69 +27,100 @@ def numbered_variables(n: int) -> list[str]:
     return [f"x{i + 1}" for i in range(n)]
 
 
-def one_for_each_row(name: str, values: ArrayLike | None, matrix: Array) -> Array:
-    vector = np.zeros(len(matrix)) if values is None else array(name, values, 1)
-    if len(vector) != len(matrix):
+def checked_matrix(value: Any) -> Matrix:
+    """A finite float copy of the argument A, which stays sparse if it is."""
+    if not sparse.issparse(value):
+        check_dense((matrix := array("A", value, 2)).shape[1], "an A that is not scipy.sparse")
+        return matrix
+    if value.ndim != 2 or 0 in value.shape:
+        raise InputError(f"A must be a non-empty 2-D array, not of shape {value.shape}")
+    check_dimension(value.shape[1])
+    compressed = sparse.csr_array(value, copy=True)
+    compressed.sum_duplicates()
+    compressed.data = array("A", np.append(compressed.data, 0), 1)[:-1]
+    return compressed
+
+
+def _check_symmetry(matrix: Matrix) -> None:
+    roots, gaps = np.sqrt(np.abs(matrix.diagonal())), abs(matrix - matrix.T)
+    i, j = gaps.nonzero()
+    if len(i) and (gaps[i, j] > 1e-6 * (np.abs(matrix[i, j]) + roots[i] * roots[j])).any():
+        raise InputError("A must be symmetric; (A + A.T)/2 gives the same objective")
+
+
+def one_for_each_row(name: str, values: ArrayLike | None, matrix: Matrix) -> Array:
+    vector = np.zeros(matrix.shape[0]) if values is None else array(name, values, 1)
+    if len(vector) != matrix.shape[0]:
         raise InputError(
-            f"{name} must have one value for each of the {len(matrix)} rows, not {len(vector)}"
+            f"{name} must have one value for each of the {matrix.shape[0]} rows, not {len(vector)}"
         )
     return vector
 
 
 def quadratic(
-    A: ArrayLike,
+    A: Matrix,
     b: ArrayLike | None = None,
     *,
     maximize: Sequence[int] | None = None,
     mu: float | None = None,
 ) -> Problem:
-    """f = xᵀAx/2 − bᵀx, for a symmetric A. Its solution and exact μ are derived.
+    """f = xᵀAx/2 − bᵀx, for a symmetric A, which may be a ``scipy.sparse`` matrix.
+
+    Up to 2,000 variables, its solution and exact μ are derived.
 
     Args:
         maximize: The indices of the variables to maximise over, which makes this a game.
         mu: A PL constant to use instead of the derived one.
     """
-    matrix = array("A", A, 2)
+    matrix = checked_matrix(A)
     if matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"A must be square, not of shape {matrix.shape}")
-    variables = numbered_variables(len(matrix))
-    roots = np.sqrt(np.abs(matrix.diagonal()))
-    if (np.abs(matrix - matrix.T) > 1e-6 * (np.abs(matrix) + np.outer(roots, roots))).any():
-        raise InputError("A must be symmetric; (A + A.T)/2 gives the same objective")
+    variables = numbered_variables(matrix.shape[0])
+    _check_symmetry(matrix)
     matrix = matrix / 2 + matrix.T / 2
     vector = one_for_each_row("b", b, matrix)
     maximized = maximized_indices(maximize)
-    signs = player_signs(len(matrix), maximized)
+    signs = player_signs(matrix.shape[0], maximized)
+
+    def derive_facts() -> Facts:
+        if len(vector) > MAX_DENSE:
+            return Facts()
+        return polynomial_facts(full := densified(matrix), vector, 0.0, signs, full.tolist)
+
     problem = TapedProblem(
-        f"quadratic (n={len(matrix)})",
+        f"quadratic (n={matrix.shape[0]})",
         variables,
         maximized,
         mu,
-        lambda: polynomial_facts(matrix, vector, 0.0, signs, matrix.tolist),
+        derive_facts,
         lambda x: float(x @ (matrix @ x / 2 - vector)),
-        affine_tape(signs[:, None] * matrix, -signs * vector),
+        affine_tape(matrix * signs[:, None], -signs * vector),
     )
     problem.recipe = {"A": matrix, "b": vector, "maximize": maximized, "mu": problem.stated_mu}
     return problem
 
 
-def least_squares(A: ArrayLike, b: ArrayLike) -> Problem:
+def least_squares(A: Matrix, b: ArrayLike) -> Problem:
     """f = ‖Ax − b‖²/2, for A of any rank. μ is its least non-zero singular value, squared."""
-    matrix = array("A", A, 2)
+    matrix = checked_matrix(A)
     vector = one_for_each_row("b", b, matrix)
     problem = TapedProblem(
         "least-squares ({}x{})".format(*matrix.shape),
         numbered_variables(matrix.shape[1]),
         (),
         None,
-        lambda: least_squares_facts(matrix, vector),
+        lambda: (
+            least_squares_facts(densified(matrix), vector)
+            if matrix.shape[1] <= MAX_DENSE
+            else Facts()
+        ),
         lambda x: np.sum((matrix @ x - vector) ** 2) / 2,
         affine_tape(matrix.T @ matrix, -matrix.T @ vector),
     )
     problem.terms = Terms(
-        len(matrix),
+        matrix.shape[0],
         lambda x, rows: (
-            (matrix[rows] @ x - vector[rows]) @ matrix[rows] * (len(matrix) / len(rows))
+            (matrix[rows] @ x - vector[rows]) @ matrix[rows] * (matrix.shape[0] / len(rows))
         ),
     )
     return problem

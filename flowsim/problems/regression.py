@@ -4,10 +4,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flowsim.arguments import Array, InputError
+from flowsim.arguments import Array, InputError, check_dense
+from flowsim.matrices import Matrix, densified
 from flowsim.problems.base import Facts, Problem, Terms
 from flowsim.problems.callables import CallableProblem
 from flowsim.problems.quadratics import numbered_variables
+
+
+def _full(a: Matrix) -> Array:
+    check_dense(a.shape[1], "this regression")
+    return densified(a)
 
 
 def _with_ridge(
@@ -53,6 +59,7 @@ def _with_ridge(
 def logistic(a: Array, labels: Array, ridge: float) -> Problem:
     if not (set(labels) <= {0, 1} or set(labels) <= {-1, 1}):
         raise InputError("b must hold labels that are all 0 or 1, or all -1 or 1")
+    a = _full(a)
     signed = np.where(labels > 0, 1.0, -1.0)[:, None] * a
 
     def misfit(margins: Array) -> Array:
@@ -74,6 +81,8 @@ def logistic(a: Array, labels: Array, ridge: float) -> Problem:
 
 
 def log_sum_exp(a: Array, b: Array, ridge: float) -> Problem:
+    a = _full(a)
+
     def loss(scores: Array) -> float:
         return np.logaddexp.reduce(scores - b)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array
+from flowsim.arguments import Array, check_dense
 from flowsim.compiled import tape as tapes
 from flowsim.compiled.tape import Tape
 from flowsim.problems.base import Facts, Problem
@@ -31,6 +31,7 @@ class TapedProblem(Problem):
         return self._signs * tapes.values(self._tape, self.point(x))
 
     def hessian(self, x: ArrayLike) -> Array:
+        check_dense(len(self._signs), "a full Hessian")
         return self._signs[:, None] * tapes.jacobians(self._tape, self.point(x))
 
     def compiled_gradient(self, n: int) -> Tape:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from flowsim.arguments import Array
-from flowsim.results.record import Record
+from flowsim.results.record import JudgedRecord
 from flowsim.results.region import Region
 from flowsim.results.summary import Summary, number_text, point_text
-from flowsim.results.verdicts import Finding, Judged, MuSource
+from flowsim.results.verdicts import MuSource
 
 
 class Constant(NamedTuple):
@@ -23,7 +23,7 @@ class Constant(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Certificate(Judged, Record):
+class Certificate(JudgedRecord):
     """
     Attributes:
         constants: "mu" and "L"; for a game also "mu1" and "mu2", of which "mu" is the lesser.
@@ -39,11 +39,6 @@ class Certificate(Judged, Record):
     constants: dict[str, Constant]
     solution: Array
     profile: Array
-    found: dict[str, Finding]
-
-    @property
-    def findings(self) -> dict[str, Finding]:
-        return self.found
 
     @property
     def mu(self) -> float:

@@ -1,6 +1,6 @@
 """The result file: a ZIP of one JSON manifest and NumPy arrays, as docs/results.md specifies.
 
-A *tree* is JSON data that may also hold arrays and non-finite numbers.
+A *tree* is JSON data that may also hold arrays, sparse matrices and non-finite numbers.
 """
 
 import importlib.metadata
@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy import sparse
 
 from flowsim.arguments import InputError
 from flowsim.results.files import FileName, atomic_writer
@@ -18,7 +19,7 @@ from flowsim.results.files import FileName, atomic_writer
 Tree = dict[str, Any]
 T = TypeVar("T")
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MANIFEST = "manifest.json"
 
 
@@ -27,7 +28,7 @@ def is_storable(value: Any) -> bool:
         return all(isinstance(key, str) and is_storable(item) for key, item in value.items())
     if isinstance(value, list | tuple):
         return all(map(is_storable, value))
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, np.ndarray | np.generic | sparse.csr_array):
         return value.dtype.kind in "biufU"
     return value is None or isinstance(value, str | int | float)
 
@@ -37,6 +38,9 @@ def same_tree(first: Any, second: Any) -> bool:
         return first.keys() == second.keys() and all(same_tree(first[k], second[k]) for k in first)
     if isinstance(first, list | tuple) and isinstance(second, list | tuple):
         return len(first) == len(second) and all(map(same_tree, first, second))
+    if sparse.issparse(first) or sparse.issparse(second):
+        is_alike = type(first) is type(second) and first.shape == second.shape
+        return is_alike and not (first != second).nnz
     return np.array_equal(first, second)
 
 
@@ -48,6 +52,10 @@ def write(file: FileName, kind: str, tree: Tree, overwrite: bool) -> None:
                 return {key: encode(item, f"{name}/{key}") for key, item in value.items()}
             if isinstance(value, list | tuple):
                 return [encode(item, f"{name}/{i}") for i, item in enumerate(value)]
+            if isinstance(value, sparse.csr_array):
+                return {
+                    "$csr": encode([value.data, value.indices, value.indptr, value.shape], name)
+                }
             if isinstance(value, np.ndarray):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.save(member, value, allow_pickle=False)
@@ -73,6 +81,10 @@ def read(file: FileName, builders: Mapping[str, Callable[[Tree], T]]) -> T:
         if "$array" in item:
             with archive.open(item["$array"]) as member:
                 return np.lib.format.read_array(member, allow_pickle=False)
+        if "$csr" in item:
+            matrix = sparse.csr_array(tuple(item["$csr"][:3]), shape=tuple(item["$csr"][3]))
+            matrix.check_format()  # an index out of range would reach compiled code
+            return matrix
         return float(item["$float"]) if "$float" in item else item
 
     with open(file, "rb") as stream:

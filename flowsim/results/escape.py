@@ -3,13 +3,12 @@
 from dataclasses import dataclass
 
 from flowsim.arguments import Array
-from flowsim.results.record import Record
+from flowsim.results.record import JudgedRecord
 from flowsim.results.summary import Summary, number_text, point_text
-from flowsim.results.verdicts import Finding, Judged
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Escape(Judged, Record):
+class Escape(JudgedRecord):
     """The arrays have an entry for each radius, with NaN for unknown.
 
     Attributes:
@@ -30,11 +29,6 @@ class Escape(Judged, Record):
     bounds: dict[str, Array]
     flows: list[str]
     times: Array  # a row for each flow
-    found: dict[str, Finding]
-
-    @property
-    def findings(self) -> dict[str, Finding]:
-        return self.found
 
     def summary(self) -> Summary:
         def table(columns: dict[str, Array]) -> list[dict[str, str]]:

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 
 from flowsim.arguments import Array
-from flowsim.results.record import Record
+from flowsim.results.record import JudgedRecord
 from flowsim.results.summary import Summary
-from flowsim.results.verdicts import Finding, Judged, MuSource, Scope
+from flowsim.results.verdicts import MuSource, Scope
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RateReport(Judged, Record):
+class RateReport(JudgedRecord):
     """``gap`` is f − f* after ``k`` steps, and ``envelope`` what the theorem allows."""
 
     kind = "rate-report"
@@ -21,11 +21,6 @@ class RateReport(Judged, Record):
     k: Array
     gap: Array
     envelope: Array
-    found: dict[str, Finding]
-
-    @property
-    def findings(self) -> dict[str, Finding]:
-        return self.found
 
     def summary(self) -> Summary:
         claim = "Under PL and L-smoothness, a step multiplies f - f* by at most 1 - 2ημ(1 - Lη/2)."

@@ -16,6 +16,7 @@ from flowsim.arguments import Array
 from flowsim.results.base import Result, json_ready
 from flowsim.results.container import Tree, is_storable
 from flowsim.results.setup import Setup
+from flowsim.results.verdicts import Finding, Judged
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Result)
@@ -131,3 +132,12 @@ class Record(Result):
 
     def __repr__(self) -> str:
         return self._brief(*self._DERIVED)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class JudgedRecord(Record, Judged):
+    found: dict[str, Finding]
+
+    @property
+    def findings(self) -> dict[str, Finding]:
+        return self.found

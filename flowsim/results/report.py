@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class Report(Judged, Result):
     search: Search | None = None
     asked: Tree | None = None
 
-    @property
+    @cached_property
     def findings(self) -> dict[str, Finding]:
         """For the assumptions, the inequality and the time: the worst finding over the starts."""
         names, clearest = self.cases[0].findings, self._clearest_violation

@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from flowsim.arguments import Array, InputError, array
 from flowsim.results.base import Label, Result, json_ready
 from flowsim.results.container import Tree
-from flowsim.results.path import Path
+from flowsim.results.path import SAMPLES_PER_STEP, Path
 from flowsim.results.setup import Setup
-from flowsim.results.summary import MAX_ROWS, Row, Summary, number_text, point_text
+from flowsim.results.summary import MAX_ROWS, Row, Summary, number_text, point_text, snapped
 
 
 class Status(Label):
@@ -115,6 +115,11 @@ class Run(Result):
         """The position at each of ``t``."""
         return self.z[:, : self.dimension]
 
+    def sampled(self, most: int) -> tuple[Array, Array, Array]:
+        """Even positions on the path, as far as ``t`` goes, with their times and states."""
+        positions = np.linspace(0, self.stop, min(most, 2 + SAMPLES_PER_STEP * int(self.stop)))
+        return positions, self.path.times(positions), self.path.states(positions)
+
     def state(self, t: ArrayLike) -> Array:
         """The whole state z(t). After a finite settling time it is the point of rest."""
         times = array("t", t, 1)
@@ -184,7 +189,7 @@ def runs_summary(runs: Sequence[Run]) -> Summary:
         | {
             "status": run.status,
             "endpoint": run.endpoint,
-            "end": point_text(np.where(np.abs(run.final_x) < 1e-12, 0.0, run.final_x)),
+            "end": point_text(snapped(run.final_x)),
         }
         for run in runs
     ]

@@ -5,6 +5,8 @@ import io
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from flowsim.arguments import Array
 
 Row = dict[str, str]
@@ -15,6 +17,11 @@ MAX_ROWS = 12
 
 def number_text(value: float | None, digits: int = 7) -> str:
     return "-" if value is None or math.isnan(value) else f"{value:.{digits}g}"
+
+
+def snapped(point: Array) -> Array:
+    """With 0 for what rounding has left of it."""
+    return np.where(np.abs(point) < 1e-12, 0.0, point)
 
 
 def point_text(x: Array) -> str:

@@ -9,13 +9,17 @@ import numpy as np
 import sympy
 from sympy.core.parameters import distribute
 
-from flowsim.arguments import Array, InputError
+from flowsim.arguments import Array, InputError, check_dense
 from flowsim.compiled.callback import Callback, difference_jacobian
 from flowsim.compiled.symbolic import derivatives, symbol_array, symbolic_tape
-from flowsim.compiled.tape import Tape
+from flowsim.compiled.tape import Tape, tiled, values
 from flowsim.flows.declaration import Form
 from flowsim.problems.base import Problem
-from flowsim.solvers.system import System
+from flowsim.problems.taped import TapedProblem
+from flowsim.solvers.system import System, system_of
+
+_MOST_LASTING = 48  # components of the state
+_MOST_TRACED = 16  # variables, unless the flow couples them
 
 
 class _FlowTapes(NamedTuple):
@@ -31,7 +35,7 @@ class Assembly(NamedTuple):
     callbacks: list[Callback]
 
 
-def _trace(form: Form, n: int) -> _FlowTapes:
+def _trace_whole(form: Form, n: int) -> _FlowTapes:
     """Run the declaration on symbols. Raises TypeError if it does more than arithmetic."""
     z, g, (t,) = (
         symbol_array("z", n * (1 + len(form.blocks))),
@@ -62,11 +66,41 @@ def _trace(form: Form, n: int) -> _FlowTapes:
     )
 
 
+def _trace_one(form: Form, n: int) -> _FlowTapes | None:
+    """Copies of one coordinate's tapes, if they do on random numbers what the declaration does."""
+    try:
+        signals, field, m, drives_gradient = _trace_whole(form, 1)
+    except (TypeError, ValueError, IndexError):  # it needs the problem's own size
+        return None
+    assert isinstance(signals, Tape)
+    assert isinstance(field, Tape)
+    field = tiled(field, n, len(signals.outputs) + m + 1)
+    signals, rng = tiled(signals, n, len(form.blocks) + 3), np.random.default_rng(0)
+    for scale in 1e-3, 1e3:
+        z, g, u = (scale * rng.normal(size=k * n) for k in (1 + len(form.blocks), 1, m))
+        state, y = form.state(scale, z, g), values(signals, np.hstack([z, g, scale]))
+        if (drive := form.drive_at(state)).shape != u.shape:
+            return None
+        expected = np.append(drive, form.field_at(state, u))
+        found = np.append(y[: m * n], values(field, np.hstack([y, u, scale])))
+        if not np.allclose(found, expected, 1e-10, 0):
+            return None
+    return _FlowTapes(signals, field, m * n, drives_gradient)
+
+
+def _trace(form: Form, n: int) -> _FlowTapes:
+    if n > _MOST_TRACED and not form.reads_hessian and (copies := _trace_one(form, n)):
+        return copies
+    check_dense(n, "tracing")
+    return _trace_whole(form, n)
+
+
 _trace_once = functools.lru_cache(maxsize=64)(_trace)
 
 
 def _call_back(form: Form, z0: Array, g0: Array) -> _FlowTapes:
     """A declaration that cannot be traced is called as it is, with all of z and g as signals."""
+    check_dense(len(g0), "a flow that does more than arithmetic on each coordinate")
     d, n, m = len(z0), len(g0), len(form.drive_at(form.state(0.0, z0, g0)))
 
     def signals(inputs: Array) -> Array:
@@ -78,7 +112,7 @@ def _call_back(form: Form, z0: Array, g0: Array) -> _FlowTapes:
         _, z, g, u, t = np.split(inputs, np.cumsum([m, d, n, m]))
         return form.field_at(form.state(t[0], z, g), u)
 
-    def field_slopes(inputs: Array, velocity: Array) -> Array:
+    def field_slopes(inputs: Array, velocity: Array, _roughly: bool) -> Array:
         """Near its equilibrium, a field that is not smooth bends on the scale of the drive."""
         return difference_jacobian(field, inputs, velocity, min(1.0, np.abs(inputs[:m]).max() or 1))
 
@@ -90,25 +124,34 @@ def _call_back(form: Form, z0: Array, g0: Array) -> _FlowTapes:
     )
 
 
-def _flow_tapes(form: Form, problem: Problem, z0: Array, n: int) -> _FlowTapes:
-    # A user's function may read a variable that has changed since it was last traced.
-    ours = all(
+def _is_ours(form: Form) -> bool:
+    """A user's function may read a variable that has changed since it was last traced."""
+    return all(
         getattr(f, "__module__", "").startswith("flowsim.") for f in (form.drive, form.field)
     )
+
+
+def _flow_tapes(form: Form, problem: Problem, z0: Array, n: int) -> _FlowTapes:
     try:
-        return (_trace_once if ours else _trace)(form, n)
+        return (_trace_once if _is_ours(form) else _trace)(form, n)
     except (TypeError, AttributeError, ValueError):
         return _call_back(form, z0, problem.signs(n) * problem.gradient(z0[:n]))
 
 
 @contextmanager
-def assembled(form: Form, problem: Problem, z0: Array) -> Iterator[Assembly]:
+def assembled(form: Form, problem: Problem, z0: Array, to_run: bool = False) -> Iterator[Assembly]:
     """The system, valid inside the block. An exception in a user's function is raised on exit."""
     n = len(z0) // (1 + len(form.blocks))
+    if not to_run:
+        check_dense(n, "all but a simulation or a sweep")
     flow = _flow_tapes(form.on(problem, n), problem, z0, n)
     if flow.drive_length == 0:
         raise InputError("the flow's drive is empty")
-    parts = (problem.compiled_gradient(n), flow.signals, flow.field)
+    parts = (
+        problem.gradient_for_run(z0[:n]) if to_run else problem.compiled_gradient(n),
+        flow.signals,
+        flow.field,
+    )
     callbacks = [part for part in parts if isinstance(part, Callback)]
 
     def own(part: Tape | Callback) -> Tape:
@@ -118,9 +161,21 @@ def assembled(form: Form, problem: Problem, z0: Array) -> Iterator[Assembly]:
         return part._replace(registers=part.registers.copy()) if callbacks else part
 
     gradient, signals, field = map(own, parts)
-    system = System(gradient, signals, field, flow.drive_length)
+    system = system_of(gradient, signals, field, flow.drive_length)
     try:
         yield Assembly(system, flow.drives_gradient, callbacks)
     finally:
         for callback in callbacks:
             callback.reraise()
+
+
+@functools.lru_cache(maxsize=64)
+def _lasting(form: Form, problem: Problem, d: int) -> Assembly | None:
+    with assembled(form, problem, np.zeros(d)) as assembly:
+        return None if assembly.callbacks else assembly
+
+
+def lasting_assembly(form: Form, problem: Problem, d: int) -> Assembly | None:
+    """For a small system that calls no Python and cannot change, and so serves many runs."""
+    lasts = d <= _MOST_LASTING and isinstance(problem, TapedProblem) and not form.reads_hessian
+    return _lasting(form, problem, d) if lasts and _is_ours(form) else None

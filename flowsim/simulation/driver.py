@@ -15,9 +15,11 @@ import numpy as np
 
 from flowsim.arguments import Array
 from flowsim.flows.law import Law
+from flowsim.matrices import Matrix
 from flowsim.results.path import Path
 from flowsim.results.run import Status
 from flowsim.simulation.local_model import LocalModel
+from flowsim.simulation.sparse_model import fitted_model
 from flowsim.simulation.tail import SMALLEST_DRIVE, Tail
 from flowsim.solvers.control import Goal, Stepper, Stop
 from flowsim.solvers.system import System
@@ -50,7 +52,7 @@ class Outcome:
     settling_time: float | None = None
     time_error: float | None = None
     rest: Array | None = None  # the solution of the local model
-    hessian: Array | None = None  # the Jacobian of the gradient at the end
+    hessian: Matrix | None = None  # the Jacobian of the gradient at the end
     governed: bool = False  # whether that governs the approach to it
     remark: str = ""  # why a settled run has no settling time
 
@@ -116,7 +118,7 @@ class Driver:
 
     def _examine(self) -> Goal | Status:
         stepper, gtol = self._stepper, self._gtol
-        model = LocalModel(self._system, stepper)
+        model = fitted_model(self._system, stepper)
         self._outcome.hessian, self._repelled = model.hessian, False
         if not model.at_rest and self._arrival is not None:
             # r may be passing through zero, or sliding on it while the state moves on.
@@ -125,7 +127,7 @@ class Driver:
             self._outcome.settling_time, self._outcome.governed = stepper.t, True
             return Status.SETTLED
         if model.misfit < 0.01 and model.at_rest:
-            slowest = model.slowest_rate(self._law, stepper.signals[: self._system.drive_length])
+            slowest = model.slowest_rate(self._law, stepper)
             self._repelled = slowest.real < -1e-12 * abs(slowest)
             if slowest.real > 1e-12 * abs(slowest) and self._is_good_enough(model, slowest.real):
                 return self._finish(model, slowest)
@@ -147,9 +149,10 @@ class Driver:
         harmless = model.misfit <= 0.3 * self._rtol * (1 + rate * self._stepper.t)
         return harmless or model.misfit <= self._stepper.rounding or model.misfit > 0.5 * earlier
 
-    def _watch(self) -> Goal:
+    def _watch(self, margin: float = 1.0) -> Goal:
+        """To see whether ‖r‖ stays below gtol, times the margin."""
         end = self._horizon if self._horizon < math.inf else 10 * self._stepper.t + 10
-        return Goal(-1.0, self._gtol, math.inf, end, self._approach.radius, mark=-1.0)
+        return Goal(-1.0, margin * self._gtol, math.inf, end, self._approach.radius, mark=-1.0)
 
     def _crossing_time(self) -> float:
         """When ‖r‖ met the last goal's mark."""
@@ -193,7 +196,7 @@ class Driver:
             if stop != Stop.BELOW:
                 return self._failure(stop)
             self._arrive()
-            slowest = model.slowest_rate(self._law, stepper.signals[: self._system.drive_length])
+            slowest = model.slowest_rate(self._law, stepper)
         error = outcome.time_error or 0.0
         if self._law.lowest_exponent >= 1:
             outcome.settling_time = math.inf
@@ -205,7 +208,7 @@ class Driver:
                 return self._settle_untimed(
                     "r is not self-similar even at the end of float64's range"
                 )
-            carried = _length(model.drive_jacobian @ stepper.error) / stepper.size / ending.rate
+            carried = _length(model.drive_jacobian.dot(stepper.error)) / stepper.size / ending.rate
             outcome.settling_time, error = ending.time, max(error, carried + ending.error)
         outcome.time_error, outcome.rest = error + model_error, tail.origin
         return Status.SETTLED

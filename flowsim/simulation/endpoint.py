@@ -3,29 +3,26 @@
 import math
 
 import numpy as np
-from scipy.linalg import lapack
 
-from flowsim.arguments import Array
-from flowsim.problems.curvature import equilibrated
+from flowsim.matrices import Matrix, is_positive_definite, shifted
 from flowsim.results.run import Endpoint
 from flowsim.solvers.system import System, jacobian_error
 
 
-def classify(system: System, hessian: Array, governed: bool) -> Endpoint:
+def classify(system: System, hessian: Matrix, governed: bool) -> Endpoint:
     """``governed`` is false where the Hessian vanishes at the end; its small part is noise."""
-    rows = system.gradient.entries[:, 0]
-    if len(rows) < hessian.size and len(used := np.unique(rows)) < len(hessian):
+    sizes = np.abs(hessian.diagonal())
+    if np.count_nonzero(sizes) < len(sizes):
+        used = np.flatnonzero(np.diff(system.gradient.pattern.starts))
+        if not len(used):
+            return Endpoint.UNKNOWN
         hessian = hessian[np.ix_(used, used)]  # f is constant in the other variables
-    if hessian.size == 0 or not math.isfinite(hessian.sum()):
-        return Endpoint.UNKNOWN
-    eigenvalues = lapack.dsyev(equilibrated(hessian)[0] if governed else hessian, compute_v=False)[
-        0
-    ]
-    noise = (100 * jacobian_error(system) if governed else 1e-6) * max(
-        -eigenvalues[0], eigenvalues[-1]
+        sizes = np.where(sizes[used] > 0, sizes[used], 1.0 if governed else 0.0)
+    noise = (
+        sizes * (200 * jacobian_error(system)) if governed else 1e-6 * abs(hessian).max() + 1e-300
     )
-    if eigenvalues[0] < -noise:
-        return Endpoint.SADDLE
-    if system.gradient.constant or (governed and eigenvalues[0] > noise):
-        return Endpoint.MINIMUM
-    return Endpoint.UNKNOWN
+    is_constant = system.gradient.constant
+    if is_positive_definite(shifted(hessian, noise if is_constant else -noise)):
+        return Endpoint.MINIMUM if is_constant or governed else Endpoint.UNKNOWN
+    is_saddle = math.isfinite(hessian.sum()) and not is_positive_definite(shifted(hessian, noise))
+    return Endpoint.SADDLE if is_saddle else Endpoint.UNKNOWN

@@ -10,13 +10,14 @@ import numpy as np
 
 from flowsim.results.run import Status
 from flowsim.simulation.driver import Driver
-from flowsim.simulation.local_model import LocalModel
+from flowsim.simulation.sparse_model import fitted_model, is_large
 from flowsim.simulation.tail import SMALLEST_DRIVE, Tail
 from flowsim.solvers.control import Goal, Stop
-from flowsim.solvers.system import field_at, linearise
+from flowsim.solvers.system import field_at, linearise, linearise_sparse
 
 _FALL = 1e-6  # from one level to the next
 _LEVELS = 17
+_MARGIN = 1.001  # on gtol, which the run has met only to its own accuracy
 
 
 def _limit(times: list[float]) -> float:
@@ -47,10 +48,9 @@ class Watcher(Driver):
         stepper, outcome = self._stepper, self._outcome
         if self._arrival is None:
             return self._approach._replace(rounding=math.inf)
-        outcome.hessian, outcome.governed = linearise(self._system, stepper.t, stepper.z)[2], True
-        if (
-            stop := stepper.advance(self._watch()._replace(ceiling=1.001 * self._gtol))
-        ) == Stop.ABOVE:
+        fit = linearise_sparse if is_large(stepper) else linearise
+        outcome.hessian, outcome.governed = fit(self._system, stepper.t, stepper.z).hessian, True
+        if (stop := stepper.advance(self._watch(_MARGIN))) == Stop.ABOVE:
             self._arrival = None
             return self._approach
         if stop in (Stop.RUNAWAY, Stop.NON_FINITE):
@@ -66,7 +66,7 @@ class Follower(Driver):
 
     def _centre(self) -> bool:
         """Go on around the solution, where nothing cancels, if r is linear enough there."""
-        model = LocalModel(self._system, self._stepper)
+        model = fitted_model(self._system, self._stepper)
         if model.misfit < max(1e-4, 10 * self._stepper.rounding):
             self._tail = Tail(self._stepper, model, self._law)
         return self._tail is not None
@@ -83,7 +83,7 @@ class Follower(Driver):
         """Whether r may only be passing through zero, or sliding there for a while."""
         system, stepper, m = self._system, self._stepper, self._system.drive_length
         signals = np.append(np.zeros(m), stepper.signals[m:])
-        reads_time = (system.field.entries[:, 1] == len(signals) + m).any()
+        reads_time = (system.field.pattern.columns == len(signals) + m).any()
         times = np.linspace(stepper.t, self._watch().horizon, 100 if reads_time else 1)
         drifts = [field_at(system, t, signals, np.zeros(m)) for t in times]
         return bool(np.abs(drifts).max() > 1e-3 * speed)
@@ -109,13 +109,13 @@ class Follower(Driver):
                 time, error = stepper.t, 0.0
             elif (level := _FALL * level) < SMALLEST_DRIVE:
                 break
-            elif (stop := self._descend(level, 1.001 * self._gtol)) == Stop.BELOW:
+            elif (stop := self._descend(level, _MARGIN * self._gtol)) == Stop.BELOW:
                 times.append(self._crossing_time())
                 time, error = _forecast(times)
             else:
                 break
         if stop != Stop.ABOVE and self._is_pushed_on(speed):
-            stop = stepper.advance(self._watch()._replace(ceiling=1.001 * self._gtol))
+            stop = stepper.advance(self._watch(_MARGIN))
             if stop not in (Stop.ABOVE, Stop.HORIZON) and stepper.t < 2 * times[-1]:
                 return self._failure(stop)
         if stop == Stop.ABOVE:

@@ -3,19 +3,20 @@
 LAPACK is called directly: on a 2 × 2 matrix NumPy's wrappers cost more than a dozen steps.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from flowsim.arguments import Array
+from flowsim.simulation.kernels import invert_regular
 
 
 class Inverse(NamedTuple):
     """A generalised inverse of a matrix, on the columns that were selected."""
 
-    matrix: Array
+    matrix: Any  # an array, or an operator
     row_weights: Array  # with these the original's rows and columns are all of size 1
     column_weights: Array
     basis: Array | None = None  # of its range, unless that is everything
@@ -24,15 +25,11 @@ class Inverse(NamedTuple):
 
 def invert(matrix: Array, selected: NDArray[np.bool_] | None, cutoff: float) -> Inverse:
     """Rank is decided after equilibration, so that a badly scaled matrix keeps all of it."""
-    if selected is None and matrix.shape[0] == matrix.shape[1]:
-        # Elimination is quicker than the SVD, and keeps exact zeros.
-        # LAPACK's all-in-one driver would wake its threads, which is slow on a busy machine.
-        rows, columns, *_, is_singular = lapack.dgeequ(matrix)
-        factors, pivots, has_zero_pivot = lapack.dgetrf(rows[:, None] * matrix * columns)
-        if not (is_singular or has_zero_pivot):
-            inverse = lapack.dgetri(factors, pivots)[0]
-            if 100 * cutoff * len(matrix) * lapack.dlange("1", inverse) < 1:
-                return Inverse(columns[:, None] * inverse * rows, rows, columns)
+    if selected is None and matrix.shape[0] == matrix.shape[1] <= 200:
+        n = len(matrix)
+        inverse, weights = np.empty((n, n)), np.empty((2, n))
+        if 100 * cutoff * invert_regular(matrix, inverse, weights, np.empty((n, 2 * n))) < 1:
+            return Inverse(inverse, weights[0], weights[1])
     chosen = np.ones(matrix.shape[1], bool) if selected is None else selected
     scaled = matrix * chosen
     rows = _reciprocal(np.abs(scaled).max(axis=1))

@@ -1,6 +1,5 @@
 """The arguments that all runs share, checked once."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -62,6 +61,6 @@ def checked_setup(
         "solver": solver,
         "max_evaluations": budget,
     }
-    described: dict[str, Any] = {"flow": repr(flow), "flow_recipe": flow.recipe, "options": options}
-    described |= {"problem_recipe": None, "objective": None} if flow.problem else {}
-    return dataclasses.replace(problem_setup(problem, n), **described)
+    variables, label = problem.variables or tuple(numbered_variables(n)), repr(flow)
+    recipe, objective = (None, None) if flow.problem else (problem.recipe, problem.value)
+    return Setup(label, problem.name, variables, flow.recipe, recipe, options, objective)

@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 from flowsim.arguments import Array, array
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
+from flowsim.problems.hessians import PatternGrew
 from flowsim.results.container import Tree
 from flowsim.results.group import RunGroup
 from flowsim.results.run import Endpoint, Run, Status
 from flowsim.results.setup import Setup
-from flowsim.simulation.assembly import Assembly, assembled
+from flowsim.simulation.assembly import Assembly, assembled, lasting_assembly
 from flowsim.simulation.confirmation import Attempt, confirmed, refined
 from flowsim.simulation.driver import Driver, Outcome
 from flowsim.simulation.endpoint import classify
@@ -56,6 +57,7 @@ def _solve(assembly: Assembly, flow: Flow, z0: Array, options: Tree) -> Attempt:
     def solve(tolerance: float, allowance: int) -> Attempt:
         stepper = solver.start(assembly.system, flow.law, z0, tolerance, allowance)
         outcome, path = driver(assembly.system, flow.law, stepper, gtol, tolerance, horizon).run()
+        stepper.close()
         if any(callback.interrupted for callback in assembly.callbacks):
             outcome.status = Status.INTERRUPTED
         return Attempt(outcome, path, stepper.evaluations)
@@ -64,16 +66,30 @@ def _solve(assembly: Assembly, flow: Flow, z0: Array, options: Tree) -> Attempt:
     return strategy(solve, options["rtol"], options["max_evaluations"])
 
 
+def _assemble_and_solve(
+    flow: Flow, problem: Problem, z0: Array, options: Tree
+) -> tuple[Assembly, Attempt]:
+    while True:
+        try:
+            if lasting := lasting_assembly(flow.form, problem, len(z0)):
+                return lasting, _solve(lasting, flow, z0, options)
+            with assembled(flow.form, problem, z0, to_run=True) as assembly:
+                return assembly, _solve(assembly, flow, z0, options)
+        except PatternGrew:
+            pass
+
+
 def run_from(flow: Flow, problem: Problem, setup: Setup, x0: Array) -> Run:
     """`simulate`, once its arguments have been checked."""
-    z0, endpoint = flow.initial_state(x0, setup.options["v0"]), Endpoint.UNKNOWN
+    z0, endpoint = flow.state_from(x0, setup.options["v0"]), Endpoint.UNKNOWN
     with np.errstate(all="ignore"):  # trial steps may leave the domain, and are then rejected
         problem.check_start(x0)
-        with assembled(flow.form, problem, z0) as assembly:
-            outcome, path, evaluations = _solve(assembly, flow, z0, setup.options)
+        assembly, (outcome, path, evaluations) = _assemble_and_solve(
+            flow, problem, z0, setup.options
+        )
         hessian = outcome.hessian
         if outcome.status == Status.SETTLED and assembly.drives_gradient and hessian is not None:
-            unsigned = problem.signs(len(x0))[:, None] * hessian if problem.maximize else hessian
+            unsigned = hessian * problem.signs(len(x0))[:, None] if problem.maximize else hessian
             endpoint = classify(assembly.system, unsigned, outcome.governed)
     final = outcome.rest if outcome.status == Status.SETTLED else None
     if final is None:

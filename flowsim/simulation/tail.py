@@ -13,16 +13,12 @@ import numpy as np
 
 from flowsim.arguments import Array
 from flowsim.flows.law import Law
+from flowsim.simulation.kernels import shape
 from flowsim.simulation.local_model import LocalModel
 from flowsim.solvers.control import Goal, Stepper, Stop
 from flowsim.solvers.system import System
 
 SMALLEST_DRIVE = 1e-280
-
-# Tanh-sinh quadrature on (0, 1), which is untroubled by a fractional power at an end.
-_GRID = np.arange(-27, 28) / 8
-_NODES = 1 / (1 + np.exp(-np.pi * np.sinh(_GRID)))
-_WEIGHTS = np.pi / 8 * np.cosh(_GRID) * _NODES * _NODES[::-1]
 
 
 class Ending(NamedTuple):
@@ -40,19 +36,8 @@ class _Forecast(NamedTuple):
 
 
 @functools.lru_cache(maxsize=64)
-def _node_powers(exponents: tuple[float, ...]) -> Array:
-    return _NODES ** ((np.array(exponents)[:, None] - min(exponents)) / (1 - min(exponents)))
-
-
-def _time_constants_left(law: Law, direction: Array, size: float) -> float:
-    """∫₀¹ ds / Σₖ wₖ·s^eₖ, for a shape that shrinks by s, where wₖ is term k's share of r·u."""
-    lowest, parts = law.lowest_exponent, [1.0] if law.by_norm else np.abs(direction).tolist()
-    shares = [
-        gain * size ** (exponent - lowest) * sum(part ** (1 + exponent) for part in parts)
-        for gain, exponent in law.terms
-    ]
-    powers = _node_powers(tuple(exponent for _, exponent in law.terms))
-    return float(_WEIGHTS @ (sum(shares) / np.dot(shares, powers))) / (1 - lowest)
+def _terms(law: Law) -> Array:
+    return np.array([[*term, 0.0] for term in law.terms])
 
 
 class Tail:
@@ -65,10 +50,10 @@ class Tail:
 
     @property
     def _drive(self) -> Array:
-        return self._stepper.signals[: len(self._model.drive_jacobian)]
+        return self._stepper.signals[: self._model.drive_jacobian.shape[0]]
 
     def _recentre(self) -> None:
-        offset = self._model.inverse.matrix @ self._drive
+        offset = self._model.inverse.matrix.dot(self._drive)
         if self._system is None:
             self._system = self._model.centred_system()
         else:
@@ -95,20 +80,17 @@ class Tail:
 
     def _forecast(self, slowest: complex) -> _Forecast:
         """Assumes the rate of the slowest mode, which wins in the end however small it is now."""
-        stepper = self._stepper
-        direction = self._drive / stepper.size
-        change = self._model.drive_jacobian @ (stepper.velocity / stepper.size)
-        rate = -float(direction @ change)
-        turning = np.abs(change + rate * direction)
-        constants = _time_constants_left(self._law, direction, stepper.size)
+        stepper, model, law = self._stepper, self._model, self._law
+        state = stepper.signals.copy(), stepper.velocity, stepper.size
+        rate, turning, is_straight, constants = shape(
+            model.system, model.slots, *state, _terms(law), bool(law.by_norm)
+        )
         mismatch = abs(rate / slowest.real - 1)
-        if rate > 1.000001 * slowest.real and (turning <= 1e-9 * np.abs(change)).all():
+        if rate > 1.000001 * slowest.real and is_straight:
             # A symmetric start has no slower mode. Going on would grow one out of rounding.
             return _Forecast(constants / rate, rate, 0.0, 1e-9)
-        doubt = 1e-3 + mismatch + sum(turning.tolist()) / slowest.real
-        doubt += abs(
-            1 - constants * (1 - self._law.lowest_exponent)
-        )  # the law is no pure power yet
+        impurity = abs(1 - constants * (1 - law.lowest_exponent))  # the law is no pure power yet
+        doubt = 1e-3 + mismatch + turning / slowest.real + impurity
         return _Forecast(constants / slowest.real, slowest.real, mismatch, min(1.0, doubt))
 
     def settle(self, slowest: complex, rtol: float) -> Ending:
@@ -121,7 +103,7 @@ class Tail:
             enough = math.log10(error / (0.1 * rtol * time)) / theta
             level = max(stepper.size * 0.1 ** min(decades, enough), 0.1 * SMALLEST_DRIVE)
             stop, decades = self.descend(level), 2 * decades
-            slowest = self._model.slowest_rate(self._law, self._drive) if stop == Stop.BELOW else 0j
+            slowest = self._model.slowest_rate(self._law, stepper) if stop == Stop.BELOW else 0j
             if not slowest.real > 0:
                 break
             before, earlier, now = now, time, self._forecast(slowest)

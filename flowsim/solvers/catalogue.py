@@ -2,14 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from flowsim.arguments import Array
+from flowsim.arguments import Array, registrar
 from flowsim.flows.law import Law
 from flowsim.solvers.control import Stepper
 from flowsim.solvers.radau.stepper import RadauStepper
 from flowsim.solvers.scipy_stepper import ScipyStepper
 from flowsim.solvers.system import System
+
+T = TypeVar("T", bound=type)
 
 
 class Solver(NamedTuple):
@@ -35,3 +37,17 @@ SOLVERS = {
         for method, description in _SCIPY_METHODS.items()
     },
 }
+
+
+def register_solver(name: str, *, replace: bool = False) -> Callable[[T], T]:
+    """Decorate a subclass of SciPy's ``OdeSolver``, to offer it as ``solver=name``.
+
+    It is run as SciPy's own are. It gets ``rtol``, ``atol``, ``first_step`` and ``max_step``, and
+    ``jac`` if it has a parameter of that name.
+    """
+
+    def entry(method: type) -> Solver:
+        summary = (method.__doc__ or "").partition("\n")[0]
+        return Solver(functools.partial(ScipyStepper, method), summary)
+
+    return registrar("solver", SOLVERS, name, replace, entry)

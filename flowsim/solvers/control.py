@@ -5,7 +5,9 @@ from enum import IntEnum
 from typing import NamedTuple, Protocol
 
 from flowsim.arguments import Array
-from flowsim.compiled.jit import inlined, kernel
+from flowsim.compiled.jit import inlined
+from flowsim.compiled.lanes import all_of, load, magnitude, store
+from flowsim.compiled.patterns import Pattern, multiply
 from flowsim.results.path import Piece
 from flowsim.solvers.system import EPSILON, System, jacobian_error
 
@@ -46,15 +48,16 @@ class Stepper(Protocol):
     size: float  # ‖r‖
     rounding: float  # the share of r that is rounding error
     error: Array  # an estimate of the error in z
+    monotone: bool  # it is known that no mode grows here, whatever the law's gain
     evaluations: int
     pieces: list[Piece]
     overshoot: float  # the share of the last step that lies beyond the goal's mark
-
-    @property
-    def crossing_error(self) -> float:
-        """An estimate of the error in the time at which ‖r‖ met that mark."""
+    crossing_error: float  # an estimate of the error in the time at which ‖r‖ met that mark
 
     def advance(self, goal: Goal) -> Stop: ...
+
+    def close(self) -> None:
+        """It is used no more, so another run may have its memory."""
 
     def recentre(self, system: System, origin: Array, z: Array) -> None:
         """Go on with another description of the same state, whose z counts from ``origin``."""
@@ -76,16 +79,6 @@ def reason_to_stop(goal: Goal, t: float, radius: float, size: float, rounding: f
 
 
 @inlined
-def measure_noise(jacobian: Array, z: Array, noise: Array) -> None:
-    """The rounding error of each signal, row by row: ‖H‖·‖z‖ is far too large if H is graded."""
-    for i in range(len(noise)):
-        noise[i] = 0.0
-    for j in range(len(z)):
-        for i in range(len(noise)):
-            noise[i] += abs(jacobian[j, i] * (NOISE * z[j]))
-
-
-@inlined
 def rounding_share(y: Array, noise: Array, length: int, size: float) -> float:
     """A component that is already smaller than its noise can spoil no more than its own size."""
     worst = 0.0
@@ -95,19 +88,32 @@ def rounding_share(y: Array, noise: Array, length: int, size: float) -> float:
 
 
 @inlined
-def stays_in_basin(jacobian: Array, move: Array, before: Array, after: Array, noise: Array) -> bool:
-    """Whether every signal changed almost linearly.
+def stays_in_basin(
+    pattern: Pattern,
+    jacobian: Array,
+    moves: Array,
+    before: Array,
+    after: Array,
+    noise: Array,
+    scratch: Array,
+) -> bool:
+    """Whether every signal changed almost linearly, in lanes 1 to 3.
 
     Error control alone would let a large component hide a small one's jump to another basin.
     A signal that starts at exactly zero has no scale yet, and is exempt. So is a defect that a
     negligible move would explain, since a signal may round by more than its known noise.
+    ``scratch`` has rows for two signals and a state.
     """
+    linear, scale, sizes = scratch, scratch[len(noise) :], scratch[2 * len(noise) :]
+    for j in range(len(moves)):
+        store(sizes, j, magnitude(load(moves, j)) + NEGLIGIBLE_MOVE)
+    multiply(pattern, jacobian, moves, linear, False)
+    multiply(pattern, jacobian, sizes, scale, True)
     for i in range(len(noise)):
-        defect, scale = after[i] - before[i], abs(before[i])
-        for j in range(len(move)):
-            defect -= jacobian[j, i] * move[j]
-            scale += abs(jacobian[j, i]) * (abs(move[j]) + NEGLIGIBLE_MOVE)
-        if before[i] != 0 and not abs(defect) <= 0.1 * scale + 4 * noise[i]:
+        store(linear, i, load(after, i) - before[i] - load(linear, i))
+        linear[i, 0] = scale[i, 0] = 0.0
+        allowed = 0.1 * (load(scale, i) + abs(before[i])) + 4 * noise[i]
+        if before[i] != 0 and not all_of(magnitude(load(linear, i)) <= allowed):
             return False
     return True
 
@@ -122,38 +128,6 @@ def growth_per_step(rtol: float) -> float:
 def slack(system: System) -> float:
     """The share of its diagonal to add to K, lest a singular K seem indefinite."""
     return 1e-10 + 30 * jacobian_error(system)
-
-
-@kernel
-def resolves_growth(
-    feedback: Array, inertia: Array, span: float, margin: float, scratch: Array
-) -> bool:
-    """Whether no mode of ṙ = −K·u grows by more than one e-fold in the time ``span``.
-
-    On a longer step an implicit method has a root that sticks to a saddle, unseen by error
-    control. ``inertia`` is r/u for each component, or negative where r is zero and may stay so.
-    """
-    for j in range(len(inertia)):
-        for i in range(len(inertia)):
-            scratch[j, i] = feedback[j, i] if inertia[i] >= 0 and inertia[j] >= 0 else 0.0
-        if inertia[j] >= 0:
-            scratch[j, j] += inertia[j] / span + margin * abs(feedback[j, j]) + 1e-300
-        else:
-            scratch[j, j] = 1.0
-    # Elimination without pivoting: Cholesky's test, where K is symmetric.
-    for k in range(len(scratch)):
-        if not scratch[k, k] > 0:
-            return False
-        for j in range(k + 1, len(scratch)):
-            if scratch[j, k] != 0:
-                multiplier, source, target = (
-                    scratch[j, k] / scratch[k, k],
-                    scratch[k, k:],
-                    scratch[j, k:],
-                )
-                for i in range(len(target)):
-                    target[i] -= multiplier * source[i]
-    return True
 
 
 @inlined

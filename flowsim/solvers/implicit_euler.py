@@ -69,7 +69,7 @@ class ImplicitEuler:
         r, u, by_unknown[:m, :m], u_slopes = self._channels(unknowns[:m], mix)
         y = np.append(r, unknowns[m:])
         z = z0 + h * field_at(self._system, t + h, y, u)
-        signals, jacobian, _ = linearise(self._system, t + h, z)
+        signals, jacobian, *_ = linearise(self._system, t + h, z)
         by_signal, by_push = field_jacobians(self._system, t + h, y, u)
         motion = by_signal @ by_unknown
         motion[:, :m] += by_push @ u_slopes
@@ -110,7 +110,7 @@ class ImplicitEuler:
         for _ in range(20):
             if math.hypot(*residual) <= max(1e-6 * size, 1e-10):
                 break
-            signals, jacobian, _ = linearise(self._system, t, z)
+            signals, jacobian, *_ = linearise(self._system, t, z)
             z = z + np.linalg.lstsq(jacobian, residual := found.y - signals)[0]
         return z
 

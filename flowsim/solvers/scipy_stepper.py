@@ -4,6 +4,7 @@ Tolerances and smoothing are relative to r, which spans many decades. So the met
 with new ones, whenever r has changed thirtyfold.
 """
 
+import inspect
 import math
 import warnings
 from collections.abc import Callable
@@ -11,16 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from flowsim.arguments import Array
+from flowsim.arguments import Array, check_dense
 from flowsim.compiled.jit import entry
+from flowsim.compiled.patterns import full_pattern
+from flowsim.compiled.tape import widen
 from flowsim.flows.law import Law
 from flowsim.results.path import Piece
 from flowsim.solvers import control
 from flowsim.solvers.control import Goal, Stop
+from flowsim.solvers.growth import Growth, resolves_growth
 from flowsim.solvers.smoothing import SmoothedSystem
 from flowsim.solvers.system import System, field_at, field_jacobians, linearise
 
-_IMPLICIT = ("LSODA", "BDF", "Radau")
 _RESCALE = 30.0
 _RESTART_STEPS = 400  # LSODA can get stuck in its non-stiff mode
 
@@ -29,7 +32,7 @@ _SAMPLES = (1 - np.cos(np.linspace(0, np.pi, 7))) / 2
 _FIT = np.linalg.inv(np.vander(_SAMPLES, increasing=True))
 
 _stays_in_basin = entry(control.stays_in_basin)
-_resolves_growth = entry(control.resolves_growth)
+_resolves_growth = entry(resolves_growth)
 
 
 class _Abandon(Exception):
@@ -41,16 +44,25 @@ class _Abandon(Exception):
 
 class ScipyStepper:
     def __init__(
-        self, method: str, system: System, law: Law, z: Array, rtol: float, budget: int
+        self, method: str | type, system: System, law: Law, z: Array, rtol: float, budget: int
     ) -> None:
-        self._method, self._law, self._rtol, self._budget = method, law, rtol, budget
+        import scipy.integrate
+
+        self._method: Any = getattr(scipy.integrate, method) if isinstance(method, str) else method
+        self._takes_jacobian = "jac" in inspect.signature(self._method).parameters
+        self._law, self._rtol, self._budget = law, rtol, budget
         self._max_step, self._m = math.inf, system.drive_length
         self._last_step = self._turn = 0.0  # in τ; r changes wholly in one turn
         self.pieces: list[Piece] = []
         self.t = self.overshoot = self.crossing_error = 0.0
-        self.evaluations = 0
+        self.evaluations, self.monotone = 0, False
+        check_dense(len(system.gradient.outputs), f"the solver {self._method.__name__}")
+        self._growth = Growth(full_pattern(self._m, self._m))
         self.error: Array = np.zeros(len(z))
         self.recentre(system, None, z)
+
+    def close(self) -> None:
+        pass
 
     def recentre(self, system: System, origin: Array | None, z: Array) -> None:
         self._system, self._origin = system, origin
@@ -58,7 +70,7 @@ class ScipyStepper:
 
     def _move_to(self, t: float, z: Array, push: Callable[[Array], Array]) -> None:
         self.t, self.z = float(t), z
-        self.signals, self._jacobian, _ = linearise(self._system, self.t, z)
+        self.signals, self._jacobian, *_ = linearise(self._system, self.t, z)
         self.velocity = field_at(self._system, self.t, self.signals, u := push(self.signals))
         self._feedback = (
             -self._jacobian[: self._m] @ field_jacobians(self._system, self.t, self.signals, u)[1]
@@ -100,8 +112,6 @@ class ScipyStepper:
         return lengths, np.minimum(row_sizes, slopes @ lengths + np.abs(self.signals[: self._m]))
 
     def _start(self, goal: Goal) -> tuple[SmoothedSystem, Any]:
-        import scipy.integrate
-
         size = self.size if goal.level >= 0 else goal.ceiling
         lengths, scales = self._scales(size)
         smoothing = max(3 * self._rtol, 1e-11)
@@ -117,17 +127,16 @@ class ScipyStepper:
         self._turn = turn = min(1 / (rates[:-1] / lengths).max(), 1e100)
         tolerance = max(0.03 * self._rtol, 3e-14)
         # BDF and Radau iterate to √tolerance of atol, and that much must still be above rounding.
-        margin = 0.3 / math.sqrt(tolerance) if self._method in ("BDF", "Radau") else 1.0
+        margin = 0.3 / math.sqrt(tolerance) if self._method.__name__ in ("BDF", "Radau") else 1.0
         floors = margin * np.append(
             control.NOISE * np.abs(self.z), self.rounding * rates[-1] * turn
         )
         atol = tolerance * np.append(lengths, self.t + rates[-1] * turn) + floors + 1e-305
         options: dict[str, Any] = {"rtol": tolerance, "atol": atol, "max_step": self._max_step}
         options["first_step"] = self._last_step = min(self._max_step, 1e-4 * turn)
-        if self._method in _IMPLICIT:
+        if self._takes_jacobian:
             options["jac"] = self._guarded(smoothed.jacobian, Stop.NON_FINITE)
-        method = getattr(scipy.integrate, self._method)
-        return smoothed, method(
+        return smoothed, self._method(
             self._guarded(smoothed.derivative, None), 0.0, origin, 1e300, **options
         )
 
@@ -208,8 +217,12 @@ class ScipyStepper:
         return self._reason(goal)
 
     def _is_safe(self, before: dict[str, Any], smoothed: SmoothedSystem, h: float) -> bool:
-        columns, move = np.ascontiguousarray(before["_jacobian"].T), self.z - before["z"]
-        if not _stays_in_basin(columns, move, before["signals"], self.signals, before["_noise"]):
+        slopes, moves = before["_jacobian"], widen(self.z - before["z"])
+        changes = before["signals"], widen(self.signals), before["_noise"]
+        scratch = np.empty((2 * len(slopes) + len(moves), 4))
+        if not _stays_in_basin(
+            full_pattern(*slopes.shape), slopes.ravel(), moves, *changes, scratch
+        ):
             return False
         magnitudes = smoothed.magnitudes(self.signals)
         inertia = np.where(
@@ -219,6 +232,6 @@ class ScipyStepper:
             max(h, 1e-305) / control.growth_per_step(self._rtol),
             control.slack(self._system),
         )
-        return _resolves_growth(
-            self._feedback.T.copy(), inertia, span, slack, np.empty_like(self._feedback)
-        )
+        resolves = _resolves_growth(self._growth.test, self._feedback.ravel(), inertia, span, slack)
+        self._growth.reraise()
+        return resolves

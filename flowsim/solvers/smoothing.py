@@ -48,7 +48,7 @@ class SmoothedSystem:
 
     def jacobian(self, state: Array) -> Array:
         law, point = self._law, self.base + state
-        y, slopes, _ = linearise(self._system, point[-1], point[:-1])
+        y, slopes, *_ = linearise(self._system, point[-1], point[:-1])
         r, drive_slopes, magnitudes = y[: self._m], slopes[: self._m], self.magnitudes(y)
         direction = r / magnitudes
         radial = direction @ drive_slopes if law.by_norm else direction[:, None] * drive_slopes

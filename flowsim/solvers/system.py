@@ -10,9 +10,13 @@ import numpy as np
 
 from flowsim.arguments import Array
 from flowsim.compiled import tape as tapes
-from flowsim.compiled.jit import entry, inlined
-from flowsim.compiled.lanes import Lanes, fill, load, store
-from flowsim.compiled.tape import Tape, differentiate, evaluate, widen
+from flowsim.compiled.jit import entry, inlined, kernel
+from flowsim.compiled.lanes import Lanes, fill, lane, load, store
+from flowsim.compiled.patterns import Pattern, as_sparse, cached_by_pattern, pattern_of, slots
+from flowsim.compiled.records import packed
+from flowsim.compiled.tape import Tape, differentiate, evaluate, slope, write_jacobian
+from flowsim.flows.law import Law
+from flowsim.matrices import Matrix
 
 EPSILON = float(np.finfo(float).eps)
 
@@ -22,6 +26,19 @@ class System(NamedTuple):
     signals: Tape  # (z, g, t) ↦ y
     field: Tape  # (y, u, t) ↦ ż
     drive_length: int
+    pattern: Pattern  # of H = ∂y/∂z
+
+
+@cached_by_pattern
+def _chained(gradient: Pattern, signals: Pattern, d: int) -> Pattern:
+    n = len(gradient.starts) - 1
+    outer = as_sparse(signals, d + n + 1)
+    return pattern_of(outer[:, :d] + outer[:, d:-1] @ as_sparse(gradient, d))
+
+
+def system_of(gradient: Tape, signals: Tape, field: Tape, drive_length: int) -> System:
+    pattern = _chained(gradient.pattern, signals.pattern, len(field.outputs))
+    return packed(System(gradient, signals, field, drive_length, pattern))
 
 
 @inlined
@@ -35,11 +52,17 @@ def calls_python(system: System) -> bool:
 
 
 @inlined
+def has_stage_jacobians(system: System) -> bool:
+    """Whether each stage has an H of its own, rather than that of the step's start."""
+    return not (has_constant_jacobian(system) or calls_python(system))
+
+
+@inlined
 def jacobian_error(system: System) -> float:
     return max(system.gradient.jacobian_error, system.signals.jacobian_error)
 
 
-@inlined
+@kernel
 def evaluate_signals(system: System, t: Lanes, z: Array, y: Array, first_lane: int) -> None:
     gradient, signals = system.gradient, system.signals
     n = len(gradient.outputs)
@@ -56,27 +79,44 @@ def evaluate_signals(system: System, t: Lanes, z: Array, y: Array, first_lane: i
         store(y, i, load(signals.registers, signals.outputs[i]))
 
 
+@kernel
+def chain_rule(system: System, row: Array, jacobian: Array, by_stage: Array) -> None:
+    """H from the tapes' last Jacobians: in lane 3, and in all if ``by_stage`` has room.
+
+    ``row`` is scratch, as long as z.
+    """
+    gradient, signals, pattern = system.gradient, system.signals, system.pattern
+    d, n = len(row), len(gradient.outputs)
+    for i in range(len(signals.outputs)):
+        for k in slots(pattern, i):
+            store(row, pattern.columns[k], 0.0)
+        for e in slots(signals.pattern, i):
+            source, outer = signals.pattern.columns[e], slope(signals, e)
+            if source < d:
+                store(row, source, load(row, source) + outer)
+            elif source < d + n:
+                for k in slots(gradient.pattern, source - d):
+                    j = gradient.pattern.columns[k]
+                    store(row, j, load(row, j) + outer * slope(gradient, k))
+        for k in slots(pattern, i):
+            jacobian[k] = row[pattern.columns[k], 3]
+            if len(by_stage):
+                store(by_stage, k, load(row, pattern.columns[k]))
+
+
 @inlined
-def differentiate_signals(system: System, hessian: Array, jacobian: Array, first_lane: int) -> None:
-    """H = ∂y/∂z, by columns, at the points that were evaluated last. ``hessian`` is scratch."""
-    gradient, signals = system.gradient, system.signals
-    differentiate(gradient, first_lane)
-    differentiate(signals, first_lane)
-    for k in range(len(gradient.entries)):
-        i, j = gradient.entries[k, 0], gradient.entries[k, 1]
-        store(hessian[i], j, load(gradient.registers, gradient.entries[k, 2]))
-    d, n = len(jacobian), len(gradient.outputs)
-    for j in range(d):
-        for i in range(jacobian.shape[1]):
-            store(jacobian[j], i, 0.0)
-    for k in range(len(signals.entries)):
-        i, source = signals.entries[k, 0], signals.entries[k, 1]
-        slope = load(signals.registers, signals.entries[k, 2])
-        if source < d:
-            store(jacobian[source], i, load(jacobian[source], i) + slope)
-        elif source < d + n:
-            for j in range(n):
-                store(jacobian[j], i, load(jacobian[j], i) + slope * load(hessian[source - d], j))
+def is_finite(values: Array) -> bool:
+    poison = 0.0
+    for k in range(len(values)):
+        poison += 0 * values[k]
+    return poison == 0
+
+
+@inlined
+def differentiate_tapes(system: System, first_lane: int) -> None:
+    """At the points that were evaluated last."""
+    differentiate(system.gradient, first_lane)
+    differentiate(system.signals, first_lane)
 
 
 @inlined
@@ -91,35 +131,108 @@ def evaluate_field(field: Tape, t: Lanes, channels: Array, velocity: Array) -> N
 
 @entry
 def _evaluate(
-    system: System, t: float, z: Array, y: Array, hessian: Array, jacobian: Array
-) -> None:
-    evaluate_signals(system, fill(t), z, y, 3)
-    if len(jacobian):
-        differentiate_signals(system, hessian, jacobian, 3)
+    system: System, t: float, z: Array, scratch: Array, y: Array, values: Array, dense: Array
+) -> bool:
+    """``values`` is H's slots, and ``dense`` is H above the gradient's Jacobian, if wanted.
+
+    Returns whether H is finite.
+    """
+    point, signals = scratch[: len(z)], scratch[len(z) :]
+    for j in range(len(z)):
+        store(point, j, z[j])
+    evaluate_signals(system, fill(t), point, signals, 3)
+    for i in range(len(y)):
+        y[i] = lane(load(signals, i), 3)
+    if len(values) + len(dense):
+        differentiate_tapes(system, 3)
+        chain_rule(system, point, values, scratch[:0])
+    for i in range(len(y) if len(dense) else 0):
+        for k in slots(system.pattern, i):
+            dense[i, system.pattern.columns[k]] = values[k]
+    write_jacobian(system.gradient, dense[len(y) :])
+    return is_finite(values)
 
 
-_UNWANTED = np.empty((0, 0, 4))
+_NO_VALUES, _NO_MATRIX = np.empty(0), np.empty((0, 0))
+
+
+def _evaluated(
+    system: System, t: float, z: Array, values: Array, dense: Array
+) -> tuple[Array, bool]:
+    y, point = np.empty(len(system.signals.outputs)), np.ascontiguousarray(z)
+    return y, _evaluate(system, float(t), point, np.empty((len(z) + len(y), 4)), y, values, dense)
 
 
 def signals_at(system: System, t: float, z: Array) -> Array:
-    y = np.empty((len(system.signals.outputs), 4))
-    _evaluate(system, t, widen(z), y, _UNWANTED, _UNWANTED)
-    return y[:, 3].copy()
+    return _evaluated(system, t, z, _NO_VALUES, _NO_MATRIX)[0]
 
 
-def linearise(system: System, t: float, z: Array) -> tuple[Array, Array, Array]:
-    """The signals, their Jacobian, and the gradient's Jacobian."""
-    n, y = len(system.gradient.outputs), np.empty((len(system.signals.outputs), 4))
-    hessian, jacobian = np.zeros((n, n, 4)), np.empty((len(z), len(y), 4))
-    _evaluate(system, t, widen(z), y, hessian, jacobian)
-    return y[:, 3].copy(), jacobian[:, :, 3].T.copy(), hessian[:, :, 3]
+class Linear(NamedTuple):
+    signals: Array
+    jacobian: Matrix  # H
+    hessian: Matrix  # the gradient's Jacobian
+    slots: Array  # of H
+    is_finite: bool
 
 
-def field_at(system: System, t: float, y: Array, u: Array) -> Array:
-    return tapes.values(system.field, np.concatenate([y, u, (t,)]))
+def linearise(system: System, t: float, z: Array) -> Linear:
+    n, signals = len(system.gradient.outputs), len(system.signals.outputs)
+    values, dense = np.empty(len(system.pattern.columns)), np.zeros((signals + n, len(z)))
+    y, finite = _evaluated(system, t, z, values, dense)
+    return Linear(y, dense[:signals], dense[signals:, :n], values, finite)
+
+
+def linearise_sparse(system: System, t: float, z: Array) -> Linear:
+    y, finite = _evaluated(
+        system, t, z, values := np.empty(len(system.pattern.columns)), _NO_MATRIX
+    )
+    hessian = tapes.last_jacobian(system.gradient, len(system.gradient.outputs))
+    return Linear(y, as_sparse(system.pattern, len(z), values), hessian, values, finite)
+
+
+@entry
+def _evaluate_field(
+    system: System, t: float, y: Array, u: Array, velocity: Array, jacobian: Array
+) -> None:
+    field = system.field
+    for j in range(len(y) + len(u)):
+        store(field.registers, j, y[j] if j < len(y) else u[j - len(y)])
+    store(field.registers, len(y) + len(u), t)
+    evaluate(field, 3)
+    for i in range(len(velocity)):
+        velocity[i] = field.registers[field.outputs[i], 3]
+    if len(jacobian):
+        differentiate(field, 3)
+        write_jacobian(field, jacobian)
+
+
+def field_at(system: System, t: float, y: Array, u: Array, jacobian: Array = _NO_MATRIX) -> Array:
+    velocity = np.empty(len(system.field.outputs))
+    _evaluate_field(
+        system, float(t), np.ascontiguousarray(y), np.ascontiguousarray(u), velocity, jacobian
+    )
+    return velocity
+
+
+def field_jacobian(system: System, t: float, y: Array, u: Array) -> Array:
+    """∂F/∂y, ∂F/∂u and ∂F/∂t, side by side."""
+    field_at(
+        system, t, y, u, jacobian := np.zeros((len(system.field.outputs), len(y) + len(u) + 1))
+    )
+    return jacobian
 
 
 def field_jacobians(system: System, t: float, y: Array, u: Array) -> tuple[Array, Array]:
     """∂F/∂y and ∂F/∂u."""
-    jacobian = tapes.jacobians(system.field, np.concatenate([y, u, (t,)]))
+    jacobian = field_jacobian(system, t, y, u)
     return jacobian[:, : len(y)], jacobian[:, len(y) : -1]
+
+
+def drives_and_rates(
+    system: System, law: Law, t: Array, z: Array, g: Array | None = None
+) -> tuple[Array, Array]:
+    """r and ż for one state or for rows of them, with t as a column. ``g`` may be an estimate."""
+    g = tapes.values(system.gradient, z[..., : len(system.gradient.outputs)]) if g is None else g
+    y = tapes.values(system.signals, np.concatenate([z, g, t], axis=-1))
+    r = y[..., : system.drive_length]
+    return r, tapes.values(system.field, np.concatenate([y, law(r), t], axis=-1))

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from flowsim.arguments import look_up
+from flowsim.arguments import look_up, under
 from flowsim.studies import analysis_schema as analyses
 from flowsim.studies.network_schema import RaceStudy, TrainingStudy
 from flowsim.studies.schema import FunctionStudy, Study
-from flowsim.studies.tables import under, validated
+from flowsim.studies.tables import validated
 
 _STUDIES: dict[str, type[Study]] = {
     "simulate": FunctionStudy,

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from flowsim.arguments import under
 from flowsim.studies.job import Call
 from flowsim.studies.schema import (
     DynamicsKeys,
@@ -12,10 +13,11 @@ from flowsim.studies.schema import (
     SearchTable,
     SolverKeys,
     Study,
+    given_starts,
     named_flow,
     tabled_problem,
 )
-from flowsim.studies.tables import NAME_ALONE, NamedTable, Range, Values, expanded, under
+from flowsim.studies.tables import NAME_ALONE, NamedTable, Points, Range, Values, expanded
 
 
 class CallStudy(Study):
@@ -29,11 +31,13 @@ class CallStudy(Study):
             if isinstance(value, Range):
                 arguments[key] = expanded(value)
             elif isinstance(value, ProblemTable):
-                arguments[key] = tabled_problem(value)
+                arguments[key] = tabled_problem(value, folder)
             elif key == "flow" and value is not None:
                 arguments[key] = named_flow(value)
         if isinstance(self, DynamicsKeys):
-            arguments["flow"], arguments["problem"] = self.dynamics()
+            arguments["flow"], arguments["problem"] = self.dynamics(folder)
+        if "x0" in arguments:
+            arguments["x0"] = given_starts(arguments["x0"], folder, arguments["problem"])
         return Call(self.action, arguments)
 
 
@@ -76,7 +80,7 @@ class DesignStudy(FlowStudy, SolverKeys):
 
 
 class DisturbStudy(CallStudy, DynamicsKeys):
-    x0: list[float]
+    x0: Points
     d: Any
     t_end: float | None = None
     v0: list[float] | None = None
@@ -86,14 +90,14 @@ class DisturbStudy(CallStudy, DynamicsKeys):
 
 class IterateStudy(ProblemStudy):
     method: dict[str, Any]
-    x0: list[float]
+    x0: Points
     steps: int | None = None
     gtol: float | None = None
 
 
 class CompareStudy(ProblemStudy):
     entries: list[str | dict[str, Any]]
-    x0: list[float]
+    x0: Points
     gtol: float | None = None
     t_end: float | None = None
     steps: int | None = None
@@ -108,7 +112,7 @@ class CompareStudy(ProblemStudy):
 
 
 class StepSizeStudy(FlowStudy):
-    x0: list[float]
+    x0: Points
     steps: Values | None = None
     gtol: float | None = None
     radius: float | None = None

@@ -5,10 +5,11 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
+from flowsim.arguments import under
 from flowsim.flows.methods import as_method
 from flowsim.studies.job import Call
 from flowsim.studies.schema import SolverKeys, Study, named_flow
-from flowsim.studies.tables import NAME_ALONE, NamedTable, Table, Values, expanded, under
+from flowsim.studies.tables import NAME_ALONE, NamedTable, Table, Values, expanded
 
 
 class DataTable(Table):

@@ -1,21 +1,24 @@
 """A scenario file: one or more studies, in TOML."""
 
+import importlib.resources
+import runpy
 import tomllib
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from flowsim.arguments import InputError, look_up, unknown_name
+from flowsim.arguments import InputError, look_up, under, unknown_name
 from flowsim.studies.actions import STUDY_KEYS, kind_of, validated_study
 from flowsim.studies.schema import NAME_PATTERN, Study
-from flowsim.studies.tables import Table, under, validated
+from flowsim.studies.tables import Table, validated
 
 _DATA_FOLDERS = {"mnist": "mnist", "cifar-10": "cifar-10-batches-bin"}
 
 
 class _Outline(Table):
     title: str | None = None
+    python: str | None = None
     shares: str | None = Field(None, pattern=NAME_PATTERN)
     sizes: dict[str, dict[str, Any]] = Field(default_factory=dict)
     study: list[dict[str, Any]] = Field(default_factory=list)
@@ -25,6 +28,27 @@ class Scenario(NamedTuple):
     title: str | None
     studies: dict[str, Study]  # by name
     folder: str  # for its results, by default
+
+
+def bundled_scenarios() -> dict[str, Path]:
+    folder = Path(str(importlib.resources.files("flowsim.scenarios")))
+    return {file.stem: file for file in sorted(folder.glob("*.toml"))}
+
+
+def scenario_file(given: Path) -> Path:
+    """A plain name that is no file here is that of a bundled scenario."""
+    if given.is_file() or given.suffix or len(given.parts) != 1:
+        return given
+    return look_up("scenario", given.name, bundled_scenarios())
+
+
+def _run_python(file: Path, is_allowed: bool) -> None:
+    if not is_allowed:
+        raise InputError(
+            f"python: the scenario wants to run {file}. If you trust that file, pass "
+            "--allow-python (from Python, allow_python=True)"
+        )
+    runpy.run_path(str(file))
 
 
 def _study(
@@ -64,7 +88,9 @@ def _studies(
     return studies
 
 
-def read_scenario(file: Path, size: str | None = None, folder: Path | None = None) -> Scenario:
+def read_scenario(
+    file: Path, size: str | None = None, folder: Path | None = None, allow_python: bool = False
+) -> Scenario:
     """Keys at the top of the file apply to every ``[[study]]`` that can have them.
 
     Args:
@@ -84,5 +110,7 @@ def read_scenario(file: Path, size: str | None = None, folder: Path | None = Non
         outline = validated(
             _Outline, {key: data.pop(key) for key in _Outline.model_fields if key in data}
         )
+        if outline.python is not None:
+            _run_python(file.parent / outline.python, allow_python)
         results = (outline.shares or file.stem) + (f"-{size}" if size and outline.sizes else "")
         return Scenario(outline.title, _studies(outline, data, size, folder, file.stem), results)

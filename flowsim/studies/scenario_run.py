@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from flowsim.arguments import under
 from flowsim.results.base import Result
 from flowsim.results.files import FileName
 from flowsim.results.table import Sweep
 from flowsim.studies.outputs import Files, Task, export
-from flowsim.studies.scenario import read_scenario
-from flowsim.studies.tables import under
+from flowsim.studies.scenario import read_scenario, scenario_file
 
 
 class ScenarioRun:
@@ -23,8 +23,10 @@ class ScenarioRun:
         overwrite: bool,
         size: str | None = None,
         data: Path | None = None,
+        allow_python: bool = False,
     ) -> None:
-        self.scenario, self._overwrite = read_scenario(file, size, data), overwrite
+        file = scenario_file(file)
+        self.scenario, self._overwrite = read_scenario(file, size, data, allow_python), overwrite
         self.folder = Path("results", self.scenario.folder) if out is None else out
         self.figure = figure or self.folder / f"{file.stem}.png"
         self.kept: list[Path] = []
@@ -89,10 +91,11 @@ def run_scenario(
     overwrite: bool = False,
     workers: Any = None,
     progress: bool = False,
+    allow_python: bool = False,
 ) -> dict[str, Result]:
-    """What ``flowsim run`` does. Returns each study's result by name."""
+    """What ``flowsim run`` does, for a file or a bundled name. Returns the results by name."""
     folder, sources = (None if path is None else Path(path) for path in (out, data))
-    run = ScenarioRun(Path(file), folder, None, overwrite, size, sources)
+    run = ScenarioRun(Path(file), folder, None, overwrite, size, sources, allow_python)
     return dict(run.results(workers, progress))
 
 

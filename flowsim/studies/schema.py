@@ -6,15 +6,16 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import ConfigDict, Field, model_validator
 
-from flowsim.arguments import Array, InputError, array, unknown_name
+from flowsim.arguments import Array, InputError, array, under, unknown_name
 from flowsim.bounds import claim_from_constants
+from flowsim.data_files import read_named, read_starts
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.problems.recipes import build_problem
 from flowsim.results.base import PLOTS_OF, plot_request
 from flowsim.simulation.repeating import build_flow
 from flowsim.studies.job import Call, Job
-from flowsim.studies.tables import NAME_ALONE, NamedTable, Table, Values, expanded, under
+from flowsim.studies.tables import NAME_ALONE, NamedTable, Points, Table, Values, expanded
 from flowsim.sweeps.plan import radial_starts
 
 NAME_PATTERN = r"^\w[\w.-]{0,99}$"  # of a file
@@ -102,9 +103,20 @@ def named_flow(table: NamedTable) -> Flow:
         return build_flow(table.model_dump())
 
 
-def tabled_problem(table: ProblemTable) -> Problem:
+def tabled_problem(table: ProblemTable, folder: Path) -> Problem:
+    recipe = table.model_dump(exclude_none=True)
     with under("problem"):
-        return build_problem(table.model_dump(exclude_none=True))
+        for key in "A", "b":
+            if isinstance(recipe.get(key), str):
+                with under(key):
+                    found = read_named(recipe[key], folder)
+                recipe[key] = found[:, None] if key == "A" and found.ndim == 1 else found
+        return build_problem(recipe)
+
+
+def given_starts(x0: Any, folder: Path, problem: Problem) -> Any:
+    with under("x0"):
+        return read_starts(x0, folder, problem.variables or ()) if isinstance(x0, str) else x0
 
 
 class DynamicsKeys(Table):
@@ -114,9 +126,9 @@ class DynamicsKeys(Table):
     problem: Annotated[ProblemTable | None, NAME_ALONE] = None
     system: SystemTable | None = None
 
-    def dynamics(self) -> tuple[Flow, Problem]:
+    def dynamics(self, folder: Path) -> tuple[Flow, Problem]:
         if self.flow and self.problem and not self.system:
-            return named_flow(self.flow), tabled_problem(self.problem)
+            return named_flow(self.flow), tabled_problem(self.problem, folder)
         if self.flow or self.problem or not self.system:
             missing = (
                 ""
@@ -131,7 +143,7 @@ class DynamicsKeys(Table):
 
 
 class FunctionStudy(Study, DynamicsKeys, SolverKeys):
-    x0: list[Any] | None = None
+    x0: Points | None = None
     starts: Starts | None = None
     search: SearchTable | None = None
     grid: dict[str, Values] = Field(default_factory=dict)
@@ -155,7 +167,7 @@ class FunctionStudy(Study, DynamicsKeys, SolverKeys):
         return "worst-case" if self.x0 is None and self.starts is None else self.action
 
     def _job(self, folder: Path, distributed: bool) -> Job | Call:
-        flow, problem = self.dynamics()
+        flow, problem = self.dynamics(folder)
         with under("claim"):
             claim = claim_from_constants(self.claim)
         options = self.model_dump(
@@ -166,6 +178,6 @@ class FunctionStudy(Study, DynamicsKeys, SolverKeys):
             return Call("worst-case", {"flow": flow, "problem": problem, "claim": claim, **options})
         with under("starts"):
             spread = self.starts.around(problem) if self.starts else None
-        x0 = array("x0", self.x0, 1, 2) if spread is None else spread
+        x0 = array("x0", given_starts(self.x0, folder, problem), 1, 2) if spread is None else spread
         grid = {name: expanded(values) for name, values in self.grid.items()}
         return Job(self.action, flow, problem, x0, options, grid, claim)

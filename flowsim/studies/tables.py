@@ -1,7 +1,5 @@
 """Tables of keys, checked by pydantic, with errors that name the key."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -58,6 +56,12 @@ Values = Annotated[
 ]
 
 
+Points = Annotated[
+    Annotated[str, Tag("")] | Annotated[list[Any], Tag(" ")],
+    Discriminator(lambda value: "" if isinstance(value, str) else " "),
+]  # or the name of a file that holds them
+
+
 def expanded(values: Range | list[int | float]) -> Array:
     if isinstance(values, Range):
         return (np.geomspace if values.log else np.linspace)(values.low, values.high, values.count)
@@ -70,15 +74,6 @@ class NamedTable(Table):
     model_config = ConfigDict(extra="allow")
 
     name: str
-
-
-@contextmanager
-def under(place: str) -> Iterator[None]:
-    """Say where a bad input stands."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 def validated(table: type[T], data: Any) -> T:

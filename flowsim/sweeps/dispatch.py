@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import time
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
@@ -69,18 +68,21 @@ class Dispatcher:
         if batch.interrupted:
             raise KeyboardInterrupt
 
+    def _run_chunk_here(self) -> None:
+        chunk = self._take(1)
+        self._file(chunk, self._runner(chunk))
+        self._witness = chunk.indices[:1]
+
     def run_here(self, patience: float = math.inf) -> None:
-        """At least one chunk; then on until ``patience`` seconds are both spent and still ahead."""
-        began = time.perf_counter()
+        """At least one chunk; then on, unless more than ``patience`` seconds of work lie ahead."""
         while self.unfinished:
-            chunk = self._take(1)
-            self._file(chunk, self._runner(chunk))
-            self._witness = chunk.indices[:1]
-            ahead = self.unfinished * self._seconds_per_row
-            if min(time.perf_counter() - began, ahead / 3) >= patience:
+            is_known = self._witness is not None  # the first may compile
+            self._run_chunk_here()
+            if not patience or (is_known and self.unfinished * self._seconds_per_row > patience):
                 return
 
-    def run_on(self, pool: Pool) -> None:
+    def run_on(self, pool: Pool, helps: bool) -> None:
+        """If it ``helps``, this process goes on with the rows until a worker is ready."""
         try:
             plan = cloudpickle.dumps(self._plan)
         except (TypeError, ValueError, pickle.PicklingError) as error:
@@ -88,7 +90,7 @@ class Dispatcher:
         for restarts_left in range(_RESTARTS, -1, -1):
             executor = pool.open()
             try:
-                self._check_worker(executor, plan)
+                self._check_worker(executor, plan, helps)
                 return self._feed(pool, executor, plan)
             except BrokenExecutor:  # a local worker was killed
                 if not restarts_left:
@@ -98,11 +100,15 @@ class Dispatcher:
                 self._find_unfinished()
         return None
 
-    def _check_worker(self, executor: Executor, plan: bytes) -> None:
+    def _check_worker(self, executor: Executor, plan: bytes, helps: bool) -> None:
         """A worker imports a user's module afresh, without the changes made to it since."""
         if (row := self._witness) is None:
             return
         future = executor.submit(run_on_worker, plan, chunk_of(self._sweep, row))
+        while helps and self.unfinished and not future.done():  # workers are slow to start
+            self._run_chunk_here()
+        if not self.unfinished:
+            return
         if isinstance(error := future.exception(), ImportError | AttributeError):
             raise NotPortable(error)
         if not agree(self._sweep.rows[row], future.result().rows, self._plan.setup.options["rtol"]):

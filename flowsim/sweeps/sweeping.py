@@ -18,16 +18,16 @@ from flowsim.sweeps.dispatch import Dispatcher, NotPortable
 from flowsim.sweeps.plan import planned
 from flowsim.sweeps.pools import LocalPool, Pool, choose_pool
 
-_WORKER_START_UP = 1.0  # seconds
+_WORTH_WORKERS = 3.0  # seconds of work
 
 
 def _run(dispatcher: Dispatcher, pool: Pool | None, is_default: bool) -> None:
     if isinstance(pool, LocalPool):
         # This fills the compile cache once for all workers, and spares a short sweep their start.
-        dispatcher.run_here(_WORKER_START_UP if is_default else 0.0)
+        dispatcher.run_here(_WORTH_WORKERS if is_default else 0.0)
     try:
         if pool is not None and dispatcher.unfinished:
-            dispatcher.run_on(pool)
+            dispatcher.run_on(pool, is_default)
     except NotPortable as error:
         if not is_default:
             raise

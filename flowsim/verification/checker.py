@@ -5,7 +5,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import InputError, array
+from flowsim.arguments import InputError, array, check_dense
 from flowsim.bounds import Claim, Inequality, TimeBound
 from flowsim.flows.declaration import Flow
 from flowsim.flows.methods import Method
@@ -74,6 +74,7 @@ def verify(
         return worst_case(flow, problem, claim=claim, **options)
     check_claim(flow, claim)
     starts = np.atleast_2d(given := array("x0", x0, 1, 2))
+    check_dense(starts.shape[1], "verify")
     setup = checked_setup(flow, problem, starts[0], **{"rtol": DEFAULT_RTOL, **options})
     runs = run_each(flow, problem, setup, starts).runs
     return Judge(flow, problem, setup, claim, runs).report(many=given.ndim == 2)

@@ -42,8 +42,7 @@ def envelope_case(
             premise = Finding(Verdict.INCONCLUSIVE, f"No minimiser was found. {descent.message}")
         solution = descent.final_x
     f_star, n = problem.value(solution), run.dimension
-    positions = np.linspace(0, run.stop, min(_SAMPLES, 2 + 4 * int(run.stop)))
-    t, z = run.path.times(positions), run.path.states(positions)
+    _, t, z = run.sampled(_SAMPLES)
 
     def state(t: float, z: Array) -> State:
         s = flow.form.state(t, z, problem.gradient(z[:n]))

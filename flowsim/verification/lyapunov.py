@@ -19,7 +19,7 @@ from flowsim.flows.law import Law
 from flowsim.results.run import Run
 from flowsim.simulation.assembly import Assembly
 from flowsim.solvers.control import NOISE
-from flowsim.solvers.system import System, jacobian_error
+from flowsim.solvers.system import System, drives_and_rates, jacobian_error
 
 _GAUSS_NODES, _GAUSS_WEIGHTS = np.polynomial.legendre.leggauss(3)
 
@@ -102,9 +102,7 @@ def rates_of(system: System, law: Law, lyapunov: Tape, inputs: Array, x: Array) 
     """For rows of (z, g, t, gap). The Hessian is taken at ``x``."""
     n = x.shape[1]
     g, t, d = inputs[:, -2 - n : -2], inputs[:, -2], inputs.shape[1] - 2 - n
-    y = tapes.values(system.signals, inputs[:, :-1])
-    r = y[:, : system.drive_length]
-    velocity = tapes.values(system.field, np.column_stack([y, law(r), t]))
+    r, velocity = drives_and_rates(system, law, t[:, None], inputs[:, :d], g)
     slopes = tapes.jacobians(lyapunov, inputs)[:, 0]
     speed, turning, ones = velocity[:, :n], np.zeros((2, *g.shape)), np.ones(len(t))
     if slopes[:, d:-2].any():

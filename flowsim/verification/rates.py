@@ -20,6 +20,7 @@ from flowsim.results.rate import RateReport
 from flowsim.results.record import recorded
 from flowsim.results.run import Status
 from flowsim.results.verdicts import Finding, MuSource, Verdict
+from flowsim.simulation.settings import DEFAULT_GTOL
 from flowsim.solvers.control import NOISE
 
 
@@ -55,7 +56,7 @@ def linear_rate(
     x0: ArrayLike,
     *,
     steps: int = 2000,
-    gtol: float = 1e-7,
+    gtol: float = DEFAULT_GTOL,
 ) -> RateReport:
     """Run gradient descent, certify μ and L around its iterates, and check its linear rate."""
     method, problem = as_method(method), checked_problem(problem)

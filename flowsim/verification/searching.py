@@ -16,6 +16,7 @@ from flowsim.results.report import Case, Report
 from flowsim.results.run import Status
 from flowsim.results.search import Growth, Search
 from flowsim.results.setup import Setup
+from flowsim.results.summary import snapped
 from flowsim.results.verdicts import Verdict
 from flowsim.simulation.settings import DEFAULT_RTOL as SEARCH_RTOL
 from flowsim.simulation.settings import checked_setup, problem_and_start
@@ -41,7 +42,7 @@ def find_centre(flow: Flow, problem: Problem, centre: ArrayLike | None, options:
                 continue
         run = run_from(flow, problem, checked_setup(flow, problem, start, **options), start)
         if unless_interrupted(run).status == Status.SETTLED:
-            return np.where(np.abs(run.final_x) < 1e-12, 0.0, run.final_x)
+            return snapped(run.final_x)
     return near
 
 

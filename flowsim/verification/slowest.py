@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array, InputError
+from flowsim.arguments import Array, StartOutsideDomain
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.results.run import Status
@@ -17,8 +17,6 @@ from flowsim.simulation.single import run_from, unless_interrupted
 from flowsim.verification.climbing import climb, random_directions, unit
 
 _HIDDEN = 1e-10  # of the centre's size: a nearer start is mostly rounding
-
-
 _BUDGET = "A run's budget ran out at t = {:.6g}; it grows with effort, up to max_evaluations."
 
 
@@ -96,9 +94,7 @@ class Explorer:
             run = run_from(
                 self._flow, self._problem, self.sparing(self._setup), self._centre + offset
             )
-        except (InputError, ArithmeticError) as error:
-            if isinstance(error, InputError) and "domain" not in str(error):
-                raise
+        except (StartOutsideDomain, ArithmeticError) as error:
             return Timed(-math.inf, offset, str(error))
         self.runs += 1
         self.untimed += unless_interrupted(run).status != Status.SETTLED

@@ -23,7 +23,7 @@ class Tracer:
         self._flow, self._problem = flow, problem
         self._z0 = flow.initial_state(np.zeros(n), v0)
         self._lyapunov = lyapunov_tape(flow.lyapunov or (lambda _: 0), flow.form, n)
-        self.reads_gap = bool((self._lyapunov.entries[:, 1] == len(self._z0) + n + 1).any())
+        self.reads_gap = bool((self._lyapunov.pattern.columns == len(self._z0) + n + 1).any())
         # Without f*, V is known only by integrating back from where a run settles.
         self.needs_end = self.reads_gap and problem.f_star is None
 

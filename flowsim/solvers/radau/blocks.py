@@ -1,9 +1,10 @@
 """Factor and solve for the stage matrix, whose entries are 3 × 3 blocks, one row for each stage.
 
-``matrix[j]`` is block column j. Its rows 3i to 3i + 2 are the columns of block (i, j), each with
-its entries in lanes 1 to 3. Elimination runs from the last signal to the first and skips zero
-blocks, so momentum, which comes last and couples to one variable each, costs little.
+Rows 3k to 3k + 2 of ``values`` are the columns of the block in slot k, each with its entries in
+lanes 1 to 3. Whatever falls outside the pattern is dropped, which gives incomplete factors.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +12,38 @@ from numpy.typing import NDArray
 from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import Lanes, all_of, lane, load, magnitude, store, total
+from flowsim.compiled.patterns import slots
+from flowsim.solvers.radau.layout import Elimination
+
+
+class Blocks(NamedTuple):
+    plan: Elimination
+    values: Array
+    pivots: NDArray[np.intp]
+    slot_of: NDArray[np.intp]  # for each column, one more than its slot in the open row; or 0
+
+
+def new_blocks(plan: Elimination) -> Blocks:
+    size, values = len(plan.order), np.zeros((3 * len(plan.pattern.columns), 4))
+    return Blocks(plan, values, np.zeros(size, np.intp), np.zeros(size, np.intp))
 
 
 @inlined
-def _times(column: Array, i: int, x: Lanes) -> Lanes:
-    """Block i of a column, times a vector."""
-    return (
-        load(column, 3 * i) * lane(x, 1)
-        + load(column, 3 * i + 1) * lane(x, 2)
-        + load(column, 3 * i + 2) * lane(x, 3)
-    )
+def open_row(blocks: Blocks, i: int, is_open: bool) -> None:
+    for k in slots(blocks.plan.pattern, i):
+        blocks.slot_of[blocks.plan.pattern.columns[k]] = k + 1 if is_open else 0
 
 
 @inlined
-def _spread(column: Array, i: int) -> Lanes:
-    first, second, third = load(column, 3 * i), load(column, 3 * i + 1), load(column, 3 * i + 2)
+def _times(values: Array, k: int | np.intp, x: Lanes) -> Lanes:
+    """Block k, times a vector."""
+    first, second, third = load(values, 3 * k), load(values, 3 * k + 1), load(values, 3 * k + 2)
+    return first * lane(x, 1) + second * lane(x, 2) + third * lane(x, 3)
+
+
+@inlined
+def _spread(values: Array, k: int) -> Lanes:
+    first, second, third = load(values, 3 * k), load(values, 3 * k + 1), load(values, 3 * k + 2)
     return magnitude(first) + magnitude(second) + magnitude(third)
 
 
@@ -60,60 +78,64 @@ def _swap(rows: Array, i: int, j: int) -> None:
 
 
 @inlined
-def _choose_pivot(column: Array, j: int) -> int:
-    """The diagonal is near 1 by design, so rows are exchanged only where it fails."""
-    best, size = j, 1e3 * total(_spread(column, j))
-    for i in range(j if size < 100 else 0):
-        if total(_spread(column, i)) > size:
-            best, size = i, total(_spread(column, i))
+def _exchange_columns(values: Array, i: int, size: int) -> int:
+    """In a full matrix. The diagonal is near 1 by design, so this is done only where that fails."""
+    best, largest = i, 1e3 * total(_spread(values, i * size + i))
+    for j in range(i + 1, size if largest < 100 else 0):
+        if total(_spread(values, i * size + j)) > largest:
+            best, largest = j, total(_spread(values, i * size + j))
+    for row in range(size if best != i else 0):
+        for k in range(3):
+            _swap(values, 3 * (row * size + i) + k, 3 * (row * size + best) + k)
     return best
 
 
 @kernel
-def factor(matrix: Array, pivots: NDArray[np.intp]) -> None:
-    """In place: inverted diagonal blocks, the columns above them, and multipliers below."""
-    size = len(matrix)
-    for j in range(size - 1, -1, -1):
-        column = matrix[j]
-        for p in range(size - 1, j, -1):
-            if all_of(_spread(column, p) <= 0.0):
+def factor(blocks: Blocks) -> None:
+    """In place: multipliers before the diagonal, and on it the inverted pivots."""
+    plan, values, slot_of = blocks.plan, blocks.values, blocks.slot_of
+    starts, columns = plan.pattern.starts, plan.pattern.columns
+    for rank in range(len(plan.order)):
+        i = plan.order[rank]
+        open_row(blocks, i, True)
+        for k in range(np.intp(starts[i]), np.intp(plan.diagonal[i])):
+            if all_of(_spread(values, k) <= 0.0):
                 continue
-            done = matrix[p]
-            first = _times(done, p, load(column, 3 * p))
-            second = _times(done, p, load(column, 3 * p + 1))
-            third = _times(done, p, load(column, 3 * p + 2))
-            store(column, 3 * p, first)
-            store(column, 3 * p + 1, second)
-            store(column, 3 * p + 2, third)
-            for i in range(p):
-                one, two, three = (
-                    _times(done, i, first),
-                    _times(done, i, second),
-                    _times(done, i, third),
-                )
-                store(column, 3 * i, load(column, 3 * i) - one)
-                store(column, 3 * i + 1, load(column, 3 * i + 1) - two)
-                store(column, 3 * i + 2, load(column, 3 * i + 2) - three)
-        pivots[j] = best = _choose_pivot(column, j)
-        for other in range(size if best != j else 0):
-            for k in range(3):
-                _swap(matrix[other], 3 * j + k, 3 * best + k)
-        _invert(column[3 * j :])
+            pivot = np.intp(plan.diagonal[columns[k]])
+            first = _times(values, k, load(values, 3 * pivot))
+            second = _times(values, k, load(values, 3 * pivot + 1))
+            third = _times(values, k, load(values, 3 * pivot + 2))
+            store(values, 3 * k, first)
+            store(values, 3 * k + 1, second)
+            store(values, 3 * k + 2, third)
+            for above in range(pivot + 1, np.intp(starts[columns[k] + 1])):
+                target = slot_of[columns[above]] - 1
+                for s in range(3 if target >= 0 else 0):
+                    x = load(values, 3 * above + s)
+                    change = first * lane(x, 1) + second * lane(x, 2) + third * lane(x, 3)
+                    store(values, 3 * target + s, load(values, 3 * target + s) - change)
+        open_row(blocks, i, False)
+        blocks.pivots[i] = _exchange_columns(values, rank, len(slot_of)) if plan.is_full else i
+        _invert(values[3 * plan.diagonal[i] :])
 
 
-@inlined
-def solve(matrix: Array, pivots: NDArray[np.intp], vector: Array) -> None:
+@kernel
+def solve(blocks: Blocks, vector: Array) -> None:
     """Overwrite ``vector`` with the solution, given the result of `factor`."""
-    size = len(matrix)
-    for j in range(size - 1, -1, -1):
-        if pivots[j] != j:
-            _swap(vector, j, pivots[j])
-    for j in range(size - 1, -1, -1):
-        known = _times(matrix[j], j, load(vector, j))
-        store(vector, j, known)
-        for i in range(j):
-            store(vector, i, load(vector, i) - _times(matrix[j], i, known))
-    for j in range(size):
-        known = load(vector, j)
-        for i in range(j + 1, size):
-            store(vector, i, load(vector, i) - _times(matrix[j], i, known))
+    plan, values = blocks.plan, blocks.values
+    starts, columns = plan.pattern.starts, plan.pattern.columns
+    for rank in range(len(plan.order)):
+        i = plan.order[rank]
+        rest = load(vector, i)
+        for k in range(np.intp(starts[i]), np.intp(plan.diagonal[i])):
+            rest -= _times(values, k, load(vector, columns[k]))
+        store(vector, i, rest)
+    for rank in range(len(plan.order) - 1, -1, -1):
+        i = plan.order[rank]
+        rest, pivot = load(vector, i), np.intp(plan.diagonal[i])
+        for k in range(starts[i + 1] - 1, pivot, -1):
+            rest -= _times(values, k, load(vector, columns[k]))
+        store(vector, i, _times(values, pivot, rest))
+    for j in range(len(vector) - 1 if plan.is_full else -1, -1, -1):
+        if blocks.pivots[j] != j:
+            _swap(vector, j, blocks.pivots[j])

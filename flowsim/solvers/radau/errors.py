@@ -3,11 +3,10 @@
 import math
 
 from flowsim.arguments import Array
-from flowsim.compiled.jit import inlined
+from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import (
     Lanes,
     all_of,
-    fill,
     lane,
     larger,
     largest,
@@ -16,23 +15,15 @@ from flowsim.compiled.lanes import (
     norms,
     store,
     total,
-    where,
 )
+from flowsim.compiled.patterns import multiply, slots
 from flowsim.compiled.tape import Tape
-from flowsim.solvers.radau.blocks import solve
 from flowsim.solvers.radau.graph import tangent
-from flowsim.solvers.radau.stages import apply_jacobian
-from flowsim.solvers.radau.tableau import (
-    COLLOCATION,
-    DEFECT,
-    FILTER,
-    GAMMA,
-    NODES,
-    combine,
-    is_stage,
-)
+from flowsim.solvers.radau.krylov import solve_linear
+from flowsim.solvers.radau.matrix import along_normal, apply_jacobian, respond
+from flowsim.solvers.radau.tableau import DEFECT, FILTER, GAMMA, NODES
 from flowsim.solvers.radau.workspace import Graph, Work
-from flowsim.solvers.system import EPSILON
+from flowsim.solvers.system import EPSILON, System
 
 
 @inlined
@@ -41,19 +32,18 @@ def _find_kinks(field: Tape, graph: Graph, kinks: Array) -> None:
 
     It is not smooth where r changes sign, or starts or stops sliding.
     """
-    for i in range(len(kinks)):
-        kinks[i] = 0.0
     signals = len(graph.channels) - len(graph.normal)
-    for e in range(len(field.entries)):
-        row, i = field.entries[e, 0], field.entries[e, 1] - signals
-        if 0 <= i < len(graph.normal):
-            group = i if graph.law.group == 1 else 0
-            share = tangent(graph.law, group, graph.points[group], graph.mix[group])[0]
-            kinks[row] = max(kinks[row], (largest(share) + largest(0.0 - share)) ** 4)
-            if graph.law.group == 1 and not all_of(
-                load(graph.normal, i) * graph.normal[i, 0] > -0.5
-            ):
-                kinks[row] = max(kinks[row], 0.2)
+    for row in range(len(kinks)):
+        kinks[row] = 0.0
+        for e in slots(field.pattern, row):
+            i = field.pattern.columns[e] - signals
+            if 0 <= i < len(graph.normal):
+                group = i if graph.law.group == 1 else 0
+                share = tangent(graph.law, group, graph.points[group], graph.mix[group])[0]
+                kinks[row] = max(kinks[row], (largest(share) + largest(0.0 - share)) ** 4)
+                keeps_sign = all_of(load(graph.normal, i) * graph.normal[i, 0] > -0.5)
+                if graph.law.group == 1 and not keeps_sign:
+                    kinks[row] = max(kinks[row], 0.2)
 
 
 @inlined
@@ -77,34 +67,25 @@ def _estimate(moves: Lanes, kink: float) -> float:
     return math.copysign(GAMMA * max(size * min(1.0, 10 * size / spread), kink * bow), defect)
 
 
-@inlined
-def _along_normal(graph: Graph, dw: Array) -> Lanes:
-    result = fill(0.0)
-    for i in range(len(graph.normal) if graph.law.group > 1 else 0):
-        result += load(graph.normal, i) * load(dw, i)
-    return result
-
-
-@inlined
-def local_error(field: Tape, work: Work, h: float, scale: float) -> float:
+@kernel
+def local_error(system: System, work: Work, h: float, scale: float) -> float:
     """The error in the drive relative to ``scale``, which needs neither x* nor a unit of length.
 
     The error in z is left in the scratch space.
     """
     start, graph, stages, estimate = work.start, work.graph, work.stages, work.scratch.per_state
-    dw, signals, m = stages.residual, len(start.noise), len(start.feedback)
+    dw, signals, m = stages.residual, len(start.noise), len(start.own_feedback)
     unfiltered = work.scratch.per_signal
-    _find_kinks(field, graph, estimate)
+    _find_kinks(system.field, graph, estimate)
     for j in range(len(estimate)):
         estimate[j] = _estimate(h * load(stages.velocity, j), estimate[j])
+        store(work.scratch.z, j, estimate[j])
+    multiply(system.pattern, start.jacobian, work.scratch.z, dw, False)
     for i in range(signals):
-        change = 0.0
-        for j in range(len(estimate)):
-            change += start.jacobian[j, i] * estimate[j]
-        store(dw, i, load(FILTER, 0) * change)
-        unfiltered[i] = abs(change)
-    solve(stages.matrix, stages.pivots, dw)  # stiff components die out within the step
-    along = _along_normal(graph, dw)
+        unfiltered[i] = abs(dw[i, 3])
+        store(dw, i, load(FILTER, 0) * load(dw, i))
+    solve_linear(system, work, dw, 0.1)  # stiff components die out within the step
+    along = along_normal(graph, dw)
     for i in range(signals):
         error = magnitude(load(graph.slopes, i) * load(dw, i) + load(graph.radial, i) * along)
         # Where a component slides, dr/dw = 0 would hide the error of its arrival.
@@ -118,14 +99,14 @@ def local_error(field: Tape, work: Work, h: float, scale: float) -> float:
     return error
 
 
-@inlined
-def transport_error(field: Tape, work: Work, h: float) -> None:
+@kernel
+def transport_error(system: System, work: Work) -> None:
     """Add the step's error to the running total, and carry that through the linearised step.
 
     The sign is chosen so that nothing cancels. Rounding goes in too, in scattered directions,
     to reveal a run whose time hangs on the last bits of its state.
     """
-    graph, stages, error, local = work.graph, work.stages, work.start.error, work.scratch.per_state
+    stages, error, local = work.stages, work.start.error, work.scratch.per_state
     dw, agreement = stages.residual, 0.0
     for i in range(len(error)):
         agreement += error[i] * local[i]
@@ -135,14 +116,20 @@ def transport_error(field: Tape, work: Work, h: float) -> None:
             scatter = ((work.progress[0].evaluations + i) * (i + 1) * 40503 & 65535) / 65536 - 0.5
             error[i] += EPSILON * work.start.z[i] * scatter
         store(work.scratch.z, i, error[i])
-    for i in range(len(dw)):
-        store(dw, i, where(is_stage(), apply_jacobian(stages.jacobians, work.scratch.z, i), 0.0))
-    solve(stages.matrix, stages.pivots, dw)
-    along = _along_normal(graph, dw)
-    for e in range(len(field.entries)):
-        j = field.entries[e, 1]
-        if j < len(graph.channels):
-            response = h * load(graph.slopes, j) * load(dw, j if j < len(dw) else j - len(dw))
-            response += h * load(graph.radial, j) * along
-            response = where(is_stage(), load(field.registers, field.entries[e, 2]) * response, 0.0)
-            error[field.entries[e, 0]] += lane(combine(COLLOCATION, response), 3)
+    apply_jacobian(system, work, work.scratch.z, dw)
+    solve_linear(system, work, dw, 0.02)
+    respond(system.field.pattern, work, dw, work.scratch.z)
+    for i in range(len(error)):
+        error[i] += work.scratch.z[i, 3]
+
+
+@inlined
+def crossing_error(system: System, work: Work) -> float:
+    """The time in which r changes by as much as its error."""
+    start, changes = work.start, work.scratch.z
+    for j in range(len(changes)):
+        store(changes, j, start.velocity[j])
+        changes[j, 0] = start.error[j]
+    multiply(system.pattern, start.jacobian, changes, work.scratch.y, False)
+    sizes = norms(work.scratch.y, 0, system.drive_length)
+    return lane(sizes, 0) / (lane(sizes, 3) + 1e-305) if lane(sizes, 0) != 0 else 0.0

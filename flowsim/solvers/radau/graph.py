@@ -67,6 +67,14 @@ def terms_of(law: LawTable, group: int) -> tuple[Array, float]:
 
 
 @inlined
+def strength(law: LawTable, group: int, size: float) -> float:
+    terms, push = terms_of(law, group)
+    for k in range(len(terms)):
+        push += terms[k, 0] * size ** terms[k, 1]
+    return push
+
+
+@inlined
 def _powers(terms: Array, log: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     push = slope = bend = fill(0.0)
     for k in range(len(terms)):

@@ -3,70 +3,83 @@
 import math
 
 from flowsim.arguments import Array
+from flowsim.compiled.callback import allow_drift, drift
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import fill, lane, load, norms, store
-from flowsim.compiled.tape import Tape, differentiate
-from flowsim.solvers.control import (
-    NEGLIGIBLE_MOVE,
-    growth_per_step,
-    measure_noise,
-    resolves_growth,
-    rounding_share,
-    slack,
-)
+from flowsim.compiled.patterns import Pattern, multiply, slots
+from flowsim.compiled.tape import Tape, differentiate, slope
+from flowsim.solvers.control import NEGLIGIBLE_MOVE, NOISE, growth_per_step, rounding_share, slack
+from flowsim.solvers.growth import resolves_growth
 from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH
 from flowsim.solvers.radau.stages import place
 from flowsim.solvers.radau.workspace import Work
 from flowsim.solvers.system import (
     System,
-    differentiate_signals,
+    chain_rule,
+    differentiate_tapes,
     evaluate_field,
     evaluate_signals,
+    is_finite,
     jacobian_error,
 )
 
 
-@inlined
+@kernel
 def is_stable(
     system: System, work: Work, feedback: Array, points: Array, channels: Array, h: float
 ) -> bool:
     """Whether a step of ``h`` follows all that grows at the point in lane 3."""
-    inertia = work.scratch.per_signal[: len(feedback)]
+    inertia = work.scratch.per_signal[: system.drive_length]
     for i in range(len(inertia)):
         point = points[i if len(points) > 1 else 0]
         inertia[i] = point[SIZE, 3] / point[STRENGTH, 3] if channels[i, 3] != 0 else -1.0
     span = h / growth_per_step(work.progress[0].rtol)
-    return resolves_growth(feedback, inertia, span, slack(system), work.scratch.square)
+    return resolves_growth(work.growth, feedback, inertia, span, slack(system))
 
 
-@inlined
-def _find_feedback(field: Tape, jacobians: Array, feedback: Array) -> bool:
-    """K = −H·∂F/∂u in lane 3. Returns whether H is finite."""
-    m, signals, poison = len(feedback), jacobians.shape[1], 0.0
-    for j in range(m):
-        for i in range(m):
-            feedback[j, i] = 0.0
-    for e in range(len(field.entries)):
-        j, slope = field.entries[e, 1] - signals, field.registers[field.entries[e, 2], 3]
-        for i in range(m if 0 <= j < m else 0):
-            feedback[j, i] -= jacobians[field.entries[e, 0], i, 3] * slope
-    for j in range(len(jacobians)):
-        for i in range(signals):
-            poison += 0 * jacobians[j, i, 3]
-    return poison == 0
+@kernel
+def _find_feedback(
+    field: Tape, of_h: Pattern, jacobian: Array, of_k: Pattern, feedback: Array, row: Array
+) -> bool:
+    """K = −H·∂F/∂u in lane 3. Returns whether H is finite. ``row`` is scratch, for the signals."""
+    m = len(of_k.starts) - 1
+    for i in range(m):
+        for k in slots(of_k, i):
+            row[of_k.columns[k]] = 0.0
+        for k in slots(of_h, i):
+            for e in slots(field.pattern, of_h.columns[k]):
+                j = field.pattern.columns[e] - len(row)
+                if 0 <= j < m:
+                    row[j] -= jacobian[k] * lane(slope(field, e), 3)
+        for k in slots(of_k, i):
+            feedback[k] = row[of_k.columns[k]]
+    return is_finite(jacobian)
 
 
-@inlined
-def linearise_end(system: System, work: Work) -> tuple[bool, bool]:
-    """Find H and K in lane 3. Returns whether they are finite, and whether K is monotone."""
-    scratch = work.scratch
-    differentiate_signals(system, scratch.hessian, work.stages.jacobians, 1)
+@kernel
+def linearise_end(system: System, work: Work) -> bool:
+    """Find H and K in lane 3, and whether K is monotone. Returns whether they are finite."""
+    progress, stages, row = work.progress[0], work.stages, work.scratch.per_signal
+    if progress.ready:
+        allow_drift(system.gradient)
+    differentiate_tapes(system, 1)
     differentiate(system.field, 1)
-    finite = _find_feedback(system.field, work.stages.jacobians, scratch.feedback)
-    inertia = scratch.per_signal[: len(scratch.feedback)]
+    is_kept = drift(system.gradient) > 0 and system.signals.constant and system.field.constant
+    if progress.ready and is_kept:
+        return True
+    chain_rule(system, work.scratch.z, stages.end_jacobian, stages.jacobians)
+    of_k, inertia = work.growth.pattern, row[: system.drive_length]
+    if not _find_feedback(
+        system.field, system.pattern, stages.end_jacobian, of_k, stages.end_feedback, row
+    ):
+        return False
     for i in range(len(inertia)):
         inertia[i] = 0.0
-    return finite, resolves_growth(scratch.feedback, inertia, 1.0, slack(system), scratch.square)
+    progress.end_monotone = resolves_growth(
+        work.growth, stages.end_feedback, inertia, 1.0, slack(system)
+    )
+    progress.relinearised = True
+    return True
 
 
 @inlined
@@ -76,20 +89,15 @@ def observe_noise(system: System, work: Work) -> None:
     That shows as a change in a signal which the trapezoid rule on H misses, on a step so short
     that curvature cannot be the cause.
     """
-    start, stages = work.start, work.stages
-    for i in range(len(start.noise)):
+    start, stages, error = work.start, work.stages, jacobian_error(system) + drift(system.gradient)
+    for i in range(len(start.noise) if error < 1e-5 else 0):
         defect, explained, reach = stages.signals[i, 3] - start.signals[i], start.noise[i], 0.0
         explained -= start.observed_noise[i]
-        for j in range(len(start.z)):
-            before, after, move = (
-                start.jacobian[j, i],
-                stages.jacobians[j, i, 3],
-                stages.moves[j, 3],
-            )
+        for k in slots(system.pattern, i):
+            before, after = start.jacobian[k], stages.end_jacobian[k]
+            move = stages.moves[system.pattern.columns[k], 3]
             defect -= 0.5 * (before + after) * move
-            explained += (
-                10 * (abs(after - before) + jacobian_error(system) * abs(after)) * abs(move)
-            )
+            explained += 10 * (abs(after - before) + error * abs(after)) * abs(move)
             reach += abs(after)
         is_noise = 2 * explained < abs(defect) < 0.1 * NEGLIGIBLE_MOVE * reach
         start.observed_noise[i] = max(
@@ -98,10 +106,26 @@ def observe_noise(system: System, work: Work) -> None:
 
 
 @inlined
-def adopt_end(work: Work, relinearised: bool) -> None:
+def _adopt_slopes(work: Work) -> None:
+    progress, start, stages, of_k = work.progress[0], work.start, work.stages, work.growth.pattern
+    progress.monotone, progress.relinearised = progress.end_monotone, False
+    for k in range(len(start.jacobian)):
+        start.jacobian[k] = stages.end_jacobian[k]
+    for i in range(len(start.most_feedback)):
+        start.most_feedback[i] = 0.0
+    for i in range(len(start.own_feedback)):
+        for k in slots(of_k, i):
+            j, start.feedback[k] = of_k.columns[k], stages.end_feedback[k]
+            start.most_feedback[j] = max(start.most_feedback[j], abs(start.feedback[k]))
+            if j == i:
+                start.own_feedback[i] = start.feedback[k]
+
+
+@kernel
+def adopt_end(pattern: Pattern, work: Work) -> None:
     """Make lane 3 the start of the next step. ``start.z`` must be there already."""
     progress, start, graph, stages = work.progress[0], work.start, work.graph, work.stages
-    m, signals = len(start.feedback), len(start.noise)
+    m, signals = len(start.own_feedback), len(start.noise)
     for j in range(len(graph.channels)):
         store(start.channels, j, load(graph.channels, j))
     for group in range(len(graph.points)):
@@ -111,15 +135,14 @@ def adopt_end(work: Work, relinearised: bool) -> None:
         start.signals[i] = stages.signals[i, 3]
     for j in range(len(start.z)):
         start.velocity[j] = stages.velocity[j, 3]
-        for i in range(signals if relinearised else 0):
-            start.jacobian[j, i] = stages.jacobians[j, i, 3]
-    for j in range(m if relinearised else 0):
-        for i in range(m):
-            start.feedback[j, i] = work.scratch.feedback[j, i]
+        store(work.scratch.z, j, abs(NOISE * start.z[j]))
+    if progress.relinearised:
+        _adopt_slopes(work)
     progress.size = lane(norms(start.channels, 0, m), 3)
-    measure_noise(start.jacobian, start.z, start.noise)
+    # Rounding is taken row by row: ‖H‖·‖z‖ is far too large if H is graded.
+    multiply(pattern, start.jacobian, work.scratch.z, work.scratch.y, True)
     for i in range(signals):
-        start.noise[i] += start.observed_noise[i]
+        start.noise[i] = work.scratch.y[i, 3] + start.observed_noise[i]
     progress.rounding = rounding_share(start.channels[:, 3], start.noise, m, progress.size)
 
 
@@ -137,9 +160,14 @@ def prepare(system: System, work: Work) -> bool:
         for j in range(len(graph.channels)):
             store(graph.channels, j, stages.signals[j, 3] if j < len(start.noise) else 0.0)
         place(graph, stages.residual, 0.0)
+    for j in range(0 if is_first else len(graph.channels)):  # a rejected step has left its own
+        store(graph.channels, j, load(start.channels, j))
+    for group in range(0 if is_first else len(graph.points)):
+        for row in range(POINT_ROWS):
+            graph.points[group, row, 3] = start.points[group, row, 3]
     evaluate_field(system.field, fill(progress.t), graph.channels, stages.velocity)
-    finite, progress.monotone = linearise_end(system, work)
-    adopt_end(work, True)
+    finite = linearise_end(system, work)
+    adopt_end(system.pattern, work)
     speed = lane(norms(stages.velocity, 0, len(start.z)), 3)
     if is_first:
         progress.decade_size = progress.size

@@ -3,16 +3,13 @@
 The unknowns of stage s are its signals, with the drive addressed by w on the graph of the law:
 
     yₛ(wₛ) = Y(z + h·Σₖ aₛₖ·F(yₖ, uₖ))
-
-Their derivative in wₖ is δₛₖ·dyₖ/dw − h·aₛₖ·Hₛ·dFₖ/dw.
 """
 
 import math
 
 from flowsim.arguments import Array
-from flowsim.compiled.jit import inlined
+from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import (
-    Lanes,
     all_of,
     fill,
     lane,
@@ -25,43 +22,29 @@ from flowsim.compiled.lanes import (
     total,
     where,
 )
-from flowsim.compiled.tape import Tape, differentiate
+from flowsim.compiled.patterns import Pattern, multiply
+from flowsim.compiled.tape import differentiate
 from flowsim.solvers.control import Stop
-from flowsim.solvers.radau.blocks import factor, solve
-from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH, project, tangent, terms_of
-from flowsim.solvers.radau.tableau import (
-    COLLOCATION,
-    DEFECT,
-    IDENTITY,
-    NODES,
-    combine,
-    interpolate,
-    is_stage,
-)
-from flowsim.solvers.radau.workspace import Graph, Stages, Work
+from flowsim.solvers.radau import matrix
+from flowsim.solvers.radau.blocks import factor
+from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH, project, strength
+from flowsim.solvers.radau.krylov import solve_linear
+from flowsim.solvers.radau.tableau import COLLOCATION, DEFECT, NODES, combine, interpolate, is_stage
+from flowsim.solvers.radau.workspace import Graph, Stages, Start, Work
 from flowsim.solvers.system import (
     EPSILON,
     System,
-    calls_python,
-    differentiate_signals,
+    chain_rule,
+    differentiate_tapes,
     evaluate_field,
     evaluate_signals,
-    has_constant_jacobian,
+    has_stage_jacobians,
 )
 
 MAX_ITERATIONS = 10
 
 
-@inlined
-def apply_jacobian(jacobians: Array, z: Array, i: int) -> Lanes:
-    """Signal i of H·z, each stage with its own H."""
-    result = fill(0.0)
-    for j in range(len(z)):
-        result += load(jacobians[j], i) * load(z, j)
-    return result
-
-
-@inlined
+@kernel
 def place(graph: Graph, shift: Array, slack: float) -> None:
     """Put the channels on the graph, at their present w less ``shift``."""
     law, channels, w, signals = graph.law, graph.channels, graph.normal, len(shift)
@@ -82,41 +65,18 @@ def place(graph: Graph, shift: Array, slack: float) -> None:
 
 
 @inlined
-def _differentiate_graph(graph: Graph, signals: int) -> None:
-    law = graph.law
-    for i in range(len(graph.normal), signals):
-        store(graph.slopes, i, 1.0)
-    for group in range(len(graph.mix)):
-        c, point = graph.mix[group], graph.points[group]
-        along_r, along_u = across_r, across_u = tangent(law, group, point, c)
-        if law.group > 1:
-            length = load(point, SIZE) + c * load(point, STRENGTH)
-            across_r = where(length > 0.0, load(point, SIZE) / length, along_r)
-            across_u = where(length > 0.0, load(point, STRENGTH) / length, along_u)
-        for i in range(group * law.group, (group + 1) * law.group):
-            store(graph.slopes, i, across_r)
-            store(graph.slopes, signals + i, across_u)
-            store(graph.radial, i, (along_r - across_r) * load(graph.normal, i))
-            store(graph.radial, signals + i, (along_u - across_u) * load(graph.normal, i))
-
-
-@inlined
-def _choose_mix(graph: Graph, feedback: Array, h: float, scale: float) -> None:
+def _choose_mix(graph: Graph, start: Start, h: float, scale: float) -> None:
     """c ≈ 0.3·h·|Kᵢᵢ| makes the diagonal of the stage matrix close to 1, whatever r is."""
     law = graph.law
     for group in range(len(graph.mix)):
-        strength = 0.0
+        own = 0.0
         for i in range(group * law.group, (group + 1) * law.group):
-            strength = max(strength, abs(feedback[i, i]))
-            for j in range(len(feedback)):
-                strength = max(strength, 0.01 * abs(feedback[i, j]))
-        c = 0.3 * h * strength
-        if law.group > 1 or strength == 0:
-            terms, push = terms_of(law, group)
-            for k in range(len(terms)):
-                push += terms[k, 0] * scale ** terms[k, 1]
+            own = max(own, abs(start.own_feedback[i]), 0.01 * start.most_feedback[i])
+        c = 0.3 * h * own
+        if law.group > 1 or own == 0:
+            push = strength(law, group, scale)
             # A norm law has one c for stiff and slow directions alike, and the slow ones matter.
-            c = min(c, scale / push) if strength > 0 else 1e-8 * scale / push
+            c = min(c, scale / push) if own > 0 else 1e-8 * scale / push
         graph.mix[group] = max(c, 1e-305)
 
 
@@ -151,17 +111,16 @@ def _evaluate(system: System, work: Work, h: float) -> None:
     evaluate_signals(system, t, point, stages.signals, 1)
     for i in range(len(point)):  # what the rounding of each point lost
         store(point, i, (start.z[i] - load(point, i)) + (load(stages.moves, i) + start.z_low[i]))
+    multiply(system.pattern, start.jacobian, point, work.scratch.y, False)
     for i in range(len(stages.signals)):
-        signal = load(stages.signals, i)
-        for j in range(len(point)):
-            signal += start.jacobian[j, i] * load(point, j)
+        signal = load(stages.signals, i) + load(work.scratch.y, i)
         store(stages.signals, i, signal)
         store(stages.residual, i, where(is_stage(), load(work.graph.channels, i) - signal, 0.0))
     work.progress[0].evaluations += 3
 
 
 @inlined
-def _set_allowances(work: Work, tolerance: float, scale: float) -> None:
+def _set_allowances(pattern: Pattern, work: Work, tolerance: float, scale: float) -> None:
     """For each signal, the residual that rounding explains, and the weight of any more."""
     start, channels, floors, weights = (
         work.start,
@@ -169,17 +128,18 @@ def _set_allowances(work: Work, tolerance: float, scale: float) -> None:
         work.stages.floors,
         work.stages.weights,
     )
-    m, signals, change = len(start.feedback), len(start.noise), 0.0
+    m, signals, change = len(start.own_feedback), len(start.noise), 0.0
     others = largest(norms(channels, m, signals)) if signals > m else 0.0
+    for j in range(len(start.z)):
+        store(work.scratch.z, j, magnitude(load(work.stages.moves, j)))
+    multiply(pattern, start.jacobian, work.scratch.z, work.scratch.y, True)
     for i in range(signals):
-        reach = 0.0
-        for j in range(len(start.z)):
-            reach += abs(start.jacobian[j, i] * work.stages.moves[j, 3])
+        reach = work.scratch.y[i, 3]
         change = max(change, reach)
         floors[i] = 2 * start.noise[i] + 8 * EPSILON * (reach + abs(channels[i, 0]))
     for i in range(signals):
         size = scale if i < m else others
-        if i < m and start.feedback[i, i] < 0:
+        if i < m and start.own_feedback[i] < 0:
             # However small, a component that feeds its own growth decides when a saddle is left.
             own = largest(magnitude(load(channels, i)))
             size = min(size, own) if own > 0 else size
@@ -200,83 +160,30 @@ def _residual_size(stages: Stages) -> tuple[float, float]:
     return largest(beyond) if all_of(poison <= 0.0) else math.nan, largest(whole)
 
 
-@inlined
-def _add_columns(column: Array, i: int, rows: Lanes, weights: Lanes) -> None:
-    """Subtract diag(rows)·A·diag(weights) from block i, where A is the Butcher matrix."""
-    for k in range(3):
-        change = rows * (load(COLLOCATION, k + 1) * lane(weights, k + 1))
-        store(column, 3 * i + k, load(column, 3 * i + k) - change)
+@kernel
+def _refactor(system: System, work: Work, h: float) -> None:
+    if has_stage_jacobians(system):
+        differentiate_tapes(system, 1)
+        chain_rule(system, work.scratch.z, work.stages.end_jacobian, work.stages.jacobians)
+    differentiate(system.field, 1)
+    matrix.update(system, work, h)
+    matrix.assemble(system, work)
+    factor(work.blocks)
+    work.progress[0].factorings += 1
 
 
-@inlined
-def _add_diagonal(column: Array, i: int, diagonal: Lanes) -> None:
-    for k in range(3):
-        store(
-            column,
-            3 * i + k,
-            load(column, 3 * i + k) + load(IDENTITY, k + 1) * lane(diagonal, k + 1),
-        )
-
-
-@inlined
-def _assemble(field: Tape, graph: Graph, stages: Stages, radial_velocity: Array, h: float) -> None:
-    matrix, signals = stages.matrix, len(stages.matrix)
-    _differentiate_graph(graph, signals)
-    for j in range(signals):
-        for i in range(3 * signals):
-            store(matrix[j], i, 0.0)
-        # The extra keeps the matrix regular when dependent components slide together.
-        _add_diagonal(matrix[j], j, load(graph.slopes, j) + 1e-14)
-    for i in range(len(radial_velocity)):
-        store(radial_velocity, i, 0.0)
-    for e in range(len(field.entries)):
-        row, channel = field.entries[e, 0], field.entries[e, 1]
-        if channel < len(graph.channels):  # the last input is time
-            slope = h * load(field.registers, field.entries[e, 2])
-            store(
-                radial_velocity,
-                row,
-                load(radial_velocity, row) + slope * load(graph.radial, channel),
-            )
-            column, weights = (
-                matrix[channel if channel < signals else channel - signals],
-                slope * load(graph.slopes, channel),
-            )
-            for i in range(signals):
-                _add_columns(
-                    column, i, where(is_stage(), load(stages.jacobians[row], i), 0.0), weights
-                )
-    for i in range(signals if graph.law.group > 1 else 0):
-        first = second = third = fill(0.0)
-        for j in range(len(radial_velocity)):
-            rows = where(is_stage(), load(stages.jacobians[j], i), 0.0)
-            first += rows * radial_velocity[j, 1]
-            second += rows * radial_velocity[j, 2]
-            third += rows * radial_velocity[j, 3]
-        first = load(IDENTITY, 1) * graph.radial[i, 1] - load(COLLOCATION, 1) * first
-        second = load(IDENTITY, 2) * graph.radial[i, 2] - load(COLLOCATION, 2) * second
-        third = load(IDENTITY, 3) * graph.radial[i, 3] - load(COLLOCATION, 3) * third
-        for j in range(len(graph.normal)):
-            for k, change in enumerate((first, second, third)):
-                store(
-                    matrix[j],
-                    3 * i + k,
-                    load(matrix[j], 3 * i + k) + change * graph.normal[j, k + 1],
-                )
-
-
-@inlined
+@kernel
 def solve_stages(system: System, work: Work, h: float, tolerance: float, scale: float) -> int:
     """Returns GOING once the residual is below ``tolerance``·``scale``, or why it is not."""
     graph, stages = work.graph, work.stages
     last, gain, fresh = math.inf, 1.0, True
-    _choose_mix(graph, work.start.feedback, h, scale)
+    _choose_mix(graph, work.start, h, scale)
     _predict(work, h)
     for iteration in range(MAX_ITERATIONS):
         place(graph, stages.residual, 0.002)
         _evaluate(system, work, h)
         if iteration == 0:
-            _set_allowances(work, tolerance, scale)
+            _set_allowances(system.pattern, work, tolerance, scale)
         size, whole = _residual_size(stages)
         if math.isnan(size):
             return Stop.NON_FINITE.value
@@ -287,12 +194,8 @@ def solve_stages(system: System, work: Work, h: float, tolerance: float, scale: 
         # Keep the factors while they converge fast, and two more iterations would do.
         fresh = iteration == 0 or size > 0.1 * last or size * gain * (size / last) ** 2 > 1
         if fresh:
-            if not (has_constant_jacobian(system) or calls_python(system)):
-                differentiate_signals(system, work.scratch.hessian, stages.jacobians, 1)
-            differentiate(system.field, 1)
-            _assemble(system.field, graph, stages, work.scratch.z, h)
-            factor(stages.matrix, stages.pivots)
-        solve(stages.matrix, stages.pivots, stages.residual)
+            _refactor(system, work, h)
+        solve_linear(system, work, stages.residual, min(0.1, max(0.2 / (whole * gain), 3e-3)))
         # If the matrix is ill-conditioned, a small residual is still a large error.
         last, gain = size, max(1.0, min(_residual_size(stages)[1] / (whole + 1e-300), 1e6))
     return Stop.STALLED.value

@@ -3,10 +3,12 @@
 import math
 
 from flowsim.arguments import Array
+from flowsim.compiled.callback import drift
 from flowsim.compiled.jit import entry, inlined, kernel
 from flowsim.compiled.lanes import all_of, lane, load, norms, store
+from flowsim.compiled.patterns import multiply
 from flowsim.solvers.control import Goal, Stop, next_step_factor, reason_to_stop, stays_in_basin
-from flowsim.solvers.radau.errors import local_error, transport_error
+from flowsim.solvers.radau.errors import crossing_error, local_error, transport_error
 from flowsim.solvers.radau.nodes import adopt_end, is_stable, linearise_end, observe_noise, prepare
 from flowsim.solvers.radau.stages import solve_stages
 from flowsim.solvers.radau.tableau import DENSE, NODES, combine, interpolate
@@ -24,12 +26,12 @@ def _limit_step(system: System, work: Work, goal: Goal) -> float:
     progress, start = work.progress[0], work.start
     h = min(progress.h, goal.horizon - progress.t)
     if goal.level >= 0:
+        for j in range(len(start.z)):
+            store(work.scratch.z, j, h * start.velocity[j])
+        multiply(system.pattern, start.jacobian, work.scratch.z, work.scratch.y, False)
         folds = 0.0  # by how many e-folds ‖r‖ would fall, at its present rate
-        for i in range(len(start.feedback)):
-            change = 0.0
-            for j in range(len(start.z)):
-                change += start.jacobian[j, i] * (h * start.velocity[j])
-            folds -= start.channels[i, 3] / progress.size * change
+        for i in range(system.drive_length):
+            folds -= start.channels[i, 3] / progress.size * work.scratch.y[i, 3]
         folds /= progress.size
         # At exponent e, r would arrive after 1/(1 − e) such e-folds. Stop short of that.
         most = min(2.3, 0.85 / max(1 - work.graph.law.lowest, 1e-3)) if progress.last_h > 0 else 0.1
@@ -72,7 +74,7 @@ def _crossing(channels: Array, level: float, r: Array) -> float:
 @inlined
 def _lands_well(work: Work, goal: Goal, h: float) -> bool:
     """Interpolation is most accurate near the step's end, so a step that overshoots is redone."""
-    progress, m = work.progress[0], len(work.start.feedback)
+    progress, m = work.progress[0], len(work.start.own_feedback)
     progress.overshoot = 0.0
     if all_of(norms(work.graph.channels, 0, m) > goal.mark):
         return True
@@ -88,23 +90,17 @@ def _lands_well(work: Work, goal: Goal, h: float) -> bool:
 @inlined
 def _judge_end(system: System, work: Work, h: float) -> int:
     """Linearise at the step's end, and make sure that it is no spurious root."""
-    progress, graph = work.progress[0], work.graph
-    finite, monotone = (
-        (True, progress.monotone) if _is_linear(system) else linearise_end(system, work)
-    )
-    if finite and (
-        monotone
-        or is_stable(system, work, work.scratch.feedback, graph.points, graph.channels, 0.5 * h)
+    graph, feedback = work.graph, work.stages.end_feedback
+    if not (_is_linear(system) or linearise_end(system, work)):
+        return Stop.NON_FINITE.value
+    if work.progress[0].end_monotone or is_stable(
+        system, work, feedback, graph.points, graph.channels, 0.5 * h
     ):
-        progress.monotone = monotone
         return Stop.GOING.value
-    for j in range(len(work.start.z)):  # the next attempt may take its Jacobian as it finds it
-        for i in range(len(work.start.noise)):
-            store(work.stages.jacobians[j], i, work.start.jacobian[j, i])
-    return Stop.STALLED.value if finite else Stop.NON_FINITE.value
+    return Stop.STALLED.value
 
 
-@inlined
+@kernel
 def _attempt(system: System, work: Work, goal: Goal, h: float) -> int:
     """Try a step, and set the size of the next. Returns GOING if it is good."""
     progress, start, stages = work.progress[0], work.start, work.stages
@@ -114,19 +110,24 @@ def _attempt(system: System, work: Work, goal: Goal, h: float) -> int:
     outcome = solve_stages(system, work, h, 0.1 * tolerance, scale)
     if outcome != Stop.GOING.value:
         return outcome
-    size = lane(norms(work.graph.channels, 0, len(start.feedback)), 3)
+    size = lane(norms(work.graph.channels, 0, system.drive_length), 3)
     if goal.level >= 0 and size < 0.01 * progress.size:
         return Stop.STALLED.value
-    error = local_error(system.field, work, h, max(scale, size)) / tolerance
+    error = local_error(system, work, h, max(scale, size)) / tolerance
     if not error <= 1:
         progress.h = h * max(0.2, 0.8 * error**-0.25) if math.isfinite(error) else 0.2 * h
         return Stop.STALLED.value
-    for s in range(1, 1 if has_constant_jacobian(system) else 4):
-        if not stays_in_basin(
-            start.jacobian, stages.moves[:, s], start.signals, stages.signals[:, s], start.noise
-        ):
-            progress.h = 0.6 * h
-            return Stop.STALLED.value
+    if not has_constant_jacobian(system) and not stays_in_basin(
+        system.pattern,
+        start.jacobian,
+        stages.moves,
+        start.signals,
+        stages.signals,
+        start.noise,
+        work.scratch.basin,
+    ):
+        progress.h = 0.6 * h
+        return Stop.STALLED.value
     if not _lands_well(work, goal, h):
         return Stop.STALLED.value
     outcome = _judge_end(system, work, h)
@@ -161,7 +162,7 @@ def _accept(system: System, work: Work, goal: Goal, h: float) -> None:
         z_low[i] = (before - z[i]) + move
     if not has_constant_jacobian(system):
         observe_noise(system, work)
-    adopt_end(work, not _is_linear(system))
+    adopt_end(system.pattern, work)
     progress.decade_age += h
     if progress.size < 0.1 * progress.decade_size:
         progress.last_decade, progress.decade_age = progress.decade_age, 0.0
@@ -178,7 +179,7 @@ def _barely_moves(work: Work, h: float) -> bool:
 
 @entry
 def advance(system: System, work: Work, goal: Goal, times: Array, polynomials: Array) -> int:
-    """Step until there is a reason to stop. GOING means that the path's buffers are full."""
+    """Step until there is a reason to stop. GOING means that it should be called again."""
     progress = work.progress[0]
     usable, failure = True, Stop.STALLED.value
     if not progress.ready:
@@ -202,12 +203,20 @@ def advance(system: System, work: Work, goal: Goal, times: Array, polynomials: A
             return failure
         outcome = _attempt(system, work, goal, h)
         if outcome == Stop.GOING.value:
-            transport_error(system.field, work, h)
+            progress.rejections = 0
+            transport_error(system, work)
             _record(work, h, times, polynomials)
             _accept(system, work, goal, h)
-            if progress.overshoot > 0:
+            if progress.overshoot > 0 or progress.size <= max(goal.level, goal.mark):
+                progress.crossing_error = crossing_error(system, work)
                 return Stop.BELOW.value
         else:
             failure = outcome
             if outcome == Stop.NON_FINITE.value and _barely_moves(work, h):
                 return failure
+            progress.rejections += 1
+            if (
+                progress.rejections == 4 and progress.last_h > 0 and drift(system.gradient) > 0
+            ):  # H may be to blame
+                progress.ready = False
+                return Stop.GOING.value

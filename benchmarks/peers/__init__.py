@@ -1,0 +1,1 @@
+"""flowsim beside other solvers, at equal achieved error."""

@@ -1,0 +1,1 @@
+"""The bundled scenarios, which are installed as ``flowsim.scenarios``."""
