@@ -1,6 +1,5 @@
 """Large square matrices: factored densely, factored sparsely or iterated on, as suits each."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +11,7 @@ from scipy.linalg import lapack
 from flowsim.arguments import Array
 
 Matrix = Any  # a NumPy array, or a sparse array by rows
+Solve = Callable[[Array], Array]
 
 _MOST_FILL = 60  # times the entries, for a sparse factorisation
 
@@ -87,18 +87,33 @@ def _has_only_positive_curvature(symmetric: sparse.csr_array) -> bool:
     return True
 
 
-def solver(matrix: sparse.csr_array) -> Callable[[Array], Array]:
-    """For a regular matrix with a diagonal of about 1."""
+def _shifted_solver(matrix: sparse.csr_array, shift: float) -> tuple[Solve, float]:
+    """For the matrix plus at least so much on its diagonal; and how much that is."""
     from scipy.sparse.linalg import gcrotmk
 
     if is_dense(matrix):
-        solve = functools.partial(lapack.dgetrs, *lapack.dgetrf(matrix.toarray())[:2])
-        return lambda vector: solve(vector)[0]
-    if (factors := _sparse_factors(matrix)) is not None:
-        return factors.solve
+        factors = lapack.dgetrf(shifted(matrix.toarray(), shift))[:2]
+        return lambda vector: lapack.dgetrs(*factors, vector)[0], shift
+    if (direct := _sparse_factors(shifted(matrix, shift))) is not None:
+        return direct.solve, shift
+    regular = shifted(matrix, shift := max(shift, 1e-6))  # an iteration needs more of a margin
 
     def iterate(vector: Array) -> Array:
         scale = np.abs(vector).max() or 1.0  # its squares may underflow
-        return scale * gcrotmk(matrix, vector / scale, rtol=1e-9, maxiter=100)[0]
+        return scale * gcrotmk(regular, vector / scale, rtol=1e-7, maxiter=100)[0]
 
-    return iterate
+    return iterate, shift
+
+
+def pseudo_inverse(matrix: sparse.csr_array, cutoff: float) -> tuple[Solve, bool]:
+    """And whether it may be singular. On a diagonal of about 1, ``cutoff`` counts as zero."""
+    solve, shift = _shifted_solver(matrix, cutoff)
+    growth = np.abs(solve(np.random.default_rng(0).standard_normal(matrix.shape[0]))).max()
+    if is_singular := not growth * shift < 1e-4:
+        solve = solve if shift > 1e-11 else _shifted_solver(matrix, 1e-11)[0]
+
+    def seen(vector: Array) -> Array:
+        """One solve alone would blow up whatever error lies in a null space."""
+        return solve(matrix @ solve(vector)) if is_singular else solve(vector)
+
+    return lambda vector: (first := seen(vector)) + seen(vector - matrix @ first), is_singular

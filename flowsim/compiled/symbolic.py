@@ -91,6 +91,26 @@ def _terms(expression: Expr) -> Iterable[Expr]:
             yield term
 
 
+def _derivative(term: Expr, symbol: Expr) -> Expr:
+    """As ``term.diff``, which spends most of its time on checks that these terms do not need."""
+    if not term.args:
+        return sympy.S.One if term == symbol else sympy.S.Zero
+    slopes = [
+        (k, slope) for k, part in enumerate(term.args) if (slope := _derivative(part, symbol)) != 0
+    ]
+    if not slopes or term.is_Add:
+        return sympy.Add(*(slope for _, slope in slopes))
+    if term.is_Mul:
+        return sympy.Add(
+            *(sympy.Mul(*term.args[:k], slope, *term.args[k + 1 :]) for k, slope in slopes)
+        )
+    if term.is_Pow and term.exp.is_number:
+        return sympy.Mul(term.exp, term.base ** (term.exp - 1), slopes[0][1])
+    if term.func in FUNCTIONS or isinstance(term, Bracket | _KinkedPower):
+        return term.fdiff() * slopes[0][1]
+    return term.diff(symbol)
+
+
 def derivatives(expressions: Sequence[Expr], symbols: Sequence[Expr]) -> list[dict[int, Expr]]:
     """For each expression its non-zero derivatives, by the index of the symbol.
 
@@ -111,7 +131,7 @@ def derivatives(expressions: Sequence[Expr], symbols: Sequence[Expr]) -> list[di
         parts = defaultdict(list)
         for term in row:
             for symbol in term.free_symbols:
-                parts[index[symbol]].append(term.diff(symbol))
+                parts[index[symbol]].append(_derivative(term, symbol))
         sums = {j: sympy.Add(*parts[j]) for j in sorted(parts)}
         result.append({j: total for j, total in sums.items() if total != 0})
     return result

@@ -25,6 +25,20 @@ _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _TOKEN = re.compile(rf"\s*(?:(?P<number>{_NUMBER})|(?P<name>[^\W\d]\w*)|(?P<mark>\*\*|\S))")
 
 
+def _regrouped(mark: str, follows_value: bool, terms: list[int]) -> str:
+    """Python's parser recurses on each term of a sum, so they get brackets by the hundred."""
+    if mark == "(":
+        terms.append(0)
+    elif mark == ")" and len(terms) > 1:
+        terms.pop()
+    elif mark in "+-" and follows_value:
+        terms[-1] += 1
+        return mark if terms[-1] % 100 else f") + ( {mark}"
+    if len(terms) > MAX_NESTING + 1:
+        raise _too_deep()
+    return {"^": "**", "(": "((", ")": "))", ",": "),("}.get(mark, mark)
+
+
 def _to_python(text: str, non_smooth: tuple[str, ...]) -> tuple[str, list[str]]:
     """Python source in which the k-th name or number of ``text`` is ``_k``, and those words.
 
@@ -32,7 +46,7 @@ def _to_python(text: str, non_smooth: tuple[str, ...]) -> tuple[str, list[str]]:
     """
     text = re.sub("[⁰¹²³⁴⁵⁶⁷⁸⁹⁻]+", lambda m: f"^({m[0].translate(_SUPERSCRIPTS)})", text)
     words: list[str] = []
-    source, previous, depth = [], "(", 0
+    source, previous, terms = ["("], "(", [0]  # a count for each open bracket
     for token in _TOKEN.finditer(text.translate(_TYPOGRAPHY).strip()):
         kind = token.lastgroup or "mark"
         word = token[kind]
@@ -52,16 +66,13 @@ def _to_python(text: str, non_smooth: tuple[str, ...]) -> tuple[str, list[str]]:
             raise InputError(
                 f"the formula needs an operator between {previous!r} and {word!r}: write {fix}"
             )
-        depth += (word == "(") - (word == ")")
-        if depth > MAX_NESTING:
-            raise _too_deep()
         if kind == "mark":
-            source.append("**" if word == "^" else word)
+            source.append(_regrouped(word, bool(after_value or previous.isidentifier()), terms))
         else:
             source.append(f"_{len(words)}")
             words.append(word)
         previous = word
-    return " ".join(source), words
+    return " ".join([*source, ")"]), words
 
 
 def _too_deep() -> InputError:
@@ -240,9 +251,7 @@ def read_formula(
     except SyntaxError as error:
         raise InputError(f"the formula {text[:80]!r} cannot be read: {error.msg}") from None
     except (RecursionError, MemoryError):
-        raise InputError(
-            "the formula chains too many operators; group its terms in brackets"
-        ) from None
+        raise InputError("the formula chains too many operators; group them in brackets") from None
     reader = kind(words, parameters)
     expression = reader.read(tree.body)
     if expression.has(sympy.I, sympy.zoo, sympy.nan, sympy.oo):

@@ -6,7 +6,7 @@ from scipy import sparse
 from flowsim.arguments import MAX_DENSE, Array, check_dense
 from flowsim.compiled.tape import sparse_jacobian
 from flowsim.flows.law import Law
-from flowsim.matrices import Matrix, shifted, solver
+from flowsim.matrices import Matrix, pseudo_inverse
 from flowsim.simulation.inversion import Inverse
 from flowsim.simulation.local_model import LocalModel
 from flowsim.solvers.control import Stepper
@@ -16,7 +16,7 @@ _SMALL = 48  # components of the state
 
 
 class SparseModel(LocalModel):
-    """H is shifted a little, which makes it regular. So it is taken to have a null space."""
+    """H stays sparse, and its inverse is an operator."""
 
     _linearise = staticmethod(linearise_sparse)
 
@@ -33,14 +33,13 @@ class SparseModel(LocalModel):
         sizes = np.abs(matrix.diagonal())
         weights = np.where(sizes > 1e-300, sizes, 1.0) ** -0.5
         scaled = sparse.csr_array(matrix * weights * weights[:, None])
-        solve = solver(shifted(scaled, 10 * self._cutoff))
+        solve, is_singular = pseudo_inverse(scaled, self._cutoff)
 
         def apply(r: Array) -> Array:
-            first = solve(weights * r)
-            return weights * (first + 10 * self._cutoff * solve(first))  # undo the shift
+            return weights * solve(weights * r)
 
         return Inverse(
-            LinearOperator(matrix.shape, apply, dtype=float), weights, weights, None, True
+            LinearOperator(matrix.shape, apply, dtype=float), weights, weights, None, is_singular
         )
 
     def _bend(self, change: Matrix) -> float:

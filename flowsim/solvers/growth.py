@@ -6,20 +6,22 @@ On too long a step an implicit method has a root that sticks to a saddle, unseen
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowsim.arguments import Array
 from flowsim.compiled.callback import Hook
 from flowsim.compiled.jit import call_address, inlined, kernel
 from flowsim.compiled.patterns import Pattern, as_sparse, slots
-from flowsim.matrices import is_positive_definite
+from flowsim.matrices import envelope, is_dense, is_positive_definite
 
-_MOST_ELIMINATED = 128  # rows; SciPy takes more
+_MOST_ELIMINATED = 128  # rows of a full matrix, or a band of as much work; SciPy takes more
 
 
 class GrowthTest(NamedTuple):
     pattern: Pattern  # of K, with its diagonal
     tested: Array  # a matrix of that pattern
-    square: Array  # room for it in full; or one number, for the answer of
+    ranks: NDArray[np.intp]  # of its rows, in an order that makes it a band
+    band: Array  # room for that, with the diagonal in the middle; or for the answer of
     hook: int  # a Python function
 
 
@@ -28,15 +30,23 @@ class Growth:
 
     def __init__(self, pattern: Pattern) -> None:
         m, tested, self._hook = len(pattern.starts) - 1, np.empty(len(pattern.columns)), None
-        square = np.zeros((m, m) if m <= _MOST_ELIMINATED else (1, 1))
+        ranks, width = np.arange(m), m - 1
+        if m > 24 and pattern.dense_rows < m:
+            order, reach = envelope(as_sparse(pattern, m))
+            ranks, width = np.argsort(order), int(reach.max())
+        is_narrow = m * width**2 <= _MOST_ELIMINATED**3 or width < 30
+        band = np.zeros((m, 2 * width + 1) if is_narrow else (1, 1))
 
         def decide(*_: int) -> None:
             matrix = as_sparse(pattern, m, tested)
-            square[0, 0] = is_positive_definite(matrix + matrix.T)
+            matrix = matrix.toarray() if is_dense(matrix) else matrix
+            band[0, 0] = is_positive_definite(matrix + matrix.T)
 
-        if len(square) < m:
-            self._hook = Hook(decide, lambda: square.fill(1.0))
-        self.test = GrowthTest(pattern, tested, square, self._hook.address if self._hook else 0)
+        if not is_narrow:
+            self._hook = Hook(decide, lambda: band.fill(1.0))
+        self.test = GrowthTest(
+            pattern, tested, ranks, band, self._hook.address if self._hook else 0
+        )
 
     def reraise(self) -> None:
         """Raise what interrupted SciPy's part, if anything did."""
@@ -45,20 +55,18 @@ class Growth:
 
 
 @inlined
-def _has_positive_pivots(square: Array) -> bool:
+def _has_positive_pivots(band: Array) -> bool:
     """Elimination without exchanges: Cholesky's test, where the matrix is symmetric."""
-    for k in range(len(square)):
-        if not square[k, k] > 0:
+    width = band.shape[1] // 2
+    for k in range(len(band)):
+        if not band[k, width] > 0:
             return False
-        for j in range(k + 1, len(square)):
-            if square[j, k] != 0:
-                multiplier, source, target = (
-                    square[j, k] / square[k, k],
-                    square[k, k:],
-                    square[j, k:],
-                )
-                for i in range(len(target)):
-                    target[i] -= multiplier * source[i]
+        reach = min(width, len(band) - 1 - k)
+        for below in range(1, reach + 1):
+            source, target = band[k, width:], band[k + below, width - below :]
+            multiplier = target[0] / source[0]
+            for i in range(reach + 1 if multiplier != 0 else 0):
+                target[i] -= multiplier * source[i]
     return True
 
 
@@ -70,7 +78,7 @@ def resolves_growth(
 
     ``inertia`` is r/u for each component, or negative where r is zero and may stay so.
     """
-    pattern, tested, square, is_dominant = test.pattern, test.tested, test.square, True
+    pattern, tested, band, is_dominant = test.pattern, test.tested, test.band, True
     for i in range(len(inertia)):
         own = others = 0.0
         for k in slots(pattern, i):
@@ -89,10 +97,11 @@ def resolves_growth(
         return True
     if test.hook != 0:
         call_address(test.hook, (0, 0))
-        return square[0, 0] != 0
+        return band[0, 0] != 0
     for i in range(len(inertia)):
-        for j in range(len(inertia)):
-            square[i, j] = 0.0
+        row = band[test.ranks[i]]
+        for j in range(len(row)):
+            row[j] = 0.0
         for k in slots(pattern, i):
-            square[i, pattern.columns[k]] = tested[k]
-    return _has_positive_pivots(square)
+            row[len(row) // 2 + test.ranks[pattern.columns[k]] - test.ranks[i]] = tested[k]
+    return _has_positive_pivots(band)

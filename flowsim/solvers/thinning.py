@@ -34,5 +34,5 @@ def thinned(piece: Piece, tolerance: float) -> Piece:
     """Of quartics on an even clock. The last step stays, since a run may end within it."""
     times, states, origin = piece
     parts = _merged(Piece(times[:-1], states[:-1], origin), tolerance)
-    times, states, _ = zip(*parts, (times[-1:], states[-1:], origin), strict=True)
-    return Piece(np.concatenate(times), np.concatenate(states), origin)
+    parts.append(Piece(times[-1:], states[-1:], origin))
+    return Piece(np.vstack([p.times for p in parts]), np.vstack([p.states for p in parts]), origin)

@@ -81,4 +81,8 @@ def solve_linear(system: System, work: Work, vector: Array, share: float) -> Non
     if work.blocks.plan.is_complete:
         solve(work.blocks, vector)
     else:
-        work.progress[0].products += _gmres(system, work, vector, share)
+        progress = work.progress[0]
+        # Where components slide, a small residual can still hide enough error to spoil the step.
+        products = _gmres(system, work, vector, share if progress.rejections < 2 else 1e-6)
+        progress.products += products
+        progress.unsolved += products == len(work.krylov.triangle)

@@ -176,10 +176,13 @@ def _refactor(system: System, work: Work, h: float) -> None:
 def solve_stages(system: System, work: Work, h: float, tolerance: float, scale: float) -> int:
     """Returns GOING once the residual is below ``tolerance``·``scale``, or why it is not."""
     graph, stages = work.graph, work.stages
-    last, gain, fresh = math.inf, 1.0, True
+    last, gain, fresh, damping = math.inf, 1.0, True, 1.0
+    # Where several components start or stop sliding at once, the iteration can cycle among their
+    # states, however short the step. So once shortening has failed, it is damped and goes on.
+    persists = work.progress[0].rejections >= 3
     _choose_mix(graph, work.start, h, scale)
     _predict(work, h)
-    for iteration in range(MAX_ITERATIONS):
+    for iteration in range(MAX_ITERATIONS * (6 if persists else 1)):
         place(graph, stages.residual, 0.002)
         _evaluate(system, work, h)
         if iteration == 0:
@@ -190,7 +193,11 @@ def solve_stages(system: System, work: Work, h: float, tolerance: float, scale: 
         if iteration > 0 and size * gain <= 1:
             return Stop.GOING.value
         if iteration > 2 and fresh and size > last:
-            break
+            if not persists:
+                break
+            damping = max(0.5 * damping, 0.1)
+        else:
+            damping = min(1.5 * damping, 1.0)
         # Keep the factors while they converge fast, and two more iterations would do.
         fresh = iteration == 0 or size > 0.1 * last or size * gain * (size / last) ** 2 > 1
         if fresh:
@@ -198,4 +205,6 @@ def solve_stages(system: System, work: Work, h: float, tolerance: float, scale: 
         solve_linear(system, work, stages.residual, min(0.1, max(0.2 / (whole * gain), 3e-3)))
         # If the matrix is ill-conditioned, a small residual is still a large error.
         last, gain = size, max(1.0, min(_residual_size(stages)[1] / (whole + 1e-300), 1e6))
+        for i in range(len(stages.residual) if damping < 1 else 0):
+            store(stages.residual, i, damping * load(stages.residual, i))
     return Stop.STALLED.value

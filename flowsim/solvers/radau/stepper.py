@@ -1,7 +1,9 @@
 """The Python face of the compiled integrator."""
 
 import functools
-from typing import Any
+import math
+from collections.abc import Hashable
+from typing import cast
 
 import numpy as np
 
@@ -26,7 +28,7 @@ _MOST_SPARE = 48  # components of the state, in a workspace that is kept for ano
 
 
 @functools.lru_cache(maxsize=64)
-def _spares(system: Any, law: Law) -> list[tuple[Layout, Growth, Work]]:
+def _spares(system: Hashable, law: Law) -> list[tuple[Layout, Growth, Work]]:
     return []
 
 
@@ -41,10 +43,9 @@ class RadauStepper:
     """A `Stepper`. Its arrays are views of the kernel's memory, and valid until it is closed."""
 
     def __init__(self, system: System, law: Law, z: Array, rtol: float, budget: int) -> None:
-        self._system: Any = system
-        self._spares = (
-            _spares(self._system, law) if len(z) <= _MOST_SPARE and not calls_python(system) else []
-        )
+        self._system = system
+        is_kept = len(z) <= _MOST_SPARE and not calls_python(system)
+        self._spares = _spares(cast(Hashable, system), law) if is_kept else []
         try:
             self._memory = self._spares.pop()
         except IndexError:
@@ -71,13 +72,15 @@ class RadauStepper:
         self._steps_per_call = min(most, 1 + int(_COST_OF_A_CALL / (step_cost + 300 * len(self.z))))
 
     def _weigh_factors(self) -> None:
-        """Change to complete factors, if they would have cost less than GMRES did just now."""
+        """Change to complete factors, if GMRES just now cost more than they would, or failed."""
         layout, progress = self._layout, self._progress
-        iterating = int(progress["products"]) * layout.product_cost
-        if iterating > 1.5 * max(int(progress["factorings"]), 1) * layout.complete_cost:
+        factorings, cost = max(int(progress["factorings"]), 1), layout.complete_cost
+        is_slow = int(progress["products"]) * layout.product_cost > 1.5 * factorings * cost
+        fails = progress["unsolved"] > factorings / 2 or factorings > 6 * progress["recorded"] + 30
+        if is_slow or (fails and cost < math.inf):
             self._work = self._work._replace(blocks=new_blocks(layout.complete()))
             self._pace(layout.complete_cost)
-        progress["products"] = progress["factorings"] = 0
+        progress["products"] = progress["factorings"] = progress["unsolved"] = 0
 
     def advance(self, goal: Goal) -> Stop:
         progress, reason = self._progress, 0

@@ -135,6 +135,8 @@ def _attempt(system: System, work: Work, goal: Goal, h: float) -> int:
         ratio = h / progress.last_h if progress.last_h > 0 else 1.0
         progress.h = h * next_step_factor(error, progress.last_error, ratio)
         progress.last_error = error
+        if error == 0 and abs(size - progress.size) < 100 * progress.rounding * size < 1e-6 * size:
+            progress.h = 1e4 * h  # on so short a step, rounding makes what slides chatter
     return outcome
 
 

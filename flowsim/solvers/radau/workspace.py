@@ -43,6 +43,7 @@ PROGRESS = np.dtype(
         ("rejections", np.int64),  # in a row
         ("factorings", np.int64),
         ("products", np.int64),  # by GMRES
+        ("unsolved", np.int64),  # systems on which it gave up
         ("ready", np.bool_),  # what is known of the start fits the system
         ("relinearised", np.bool_),  # the end's H and K are newer than the start's
         ("end_monotone", np.bool_),
