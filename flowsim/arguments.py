@@ -126,7 +126,7 @@ def missing_extra(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"{error}. Install flowsim with its {extra} extra: pip install '.[{extra}]'"
+            f"{error}. Install flowsim with its {extra} extra: in a clone, pip install '.[{extra}]'"
         ) from None
 
 

@@ -50,6 +50,8 @@ def _read_csv(file: Path, names: Sequence[str], order: Sequence[str]) -> Array:
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
     if not (rows := [(line, cells) for line, cells in rows if any(cells)]):
         raise InputError("it holds no numbers")
+    used = {k for _, cells in rows for k, cell in enumerate(cells) if cell}
+    rows = [(line, [cell for k, cell in enumerate(cells) if k in used]) for line, cells in rows]
     first, width, header = rows[0][0], len(rows[0][1]), _header(*rows[0], rows[1:])
     if not names and header and sorted(header) == sorted(order):
         names = order

@@ -1,5 +1,7 @@
+import contextlib
 import os
 import sys
+from unittest import mock
 
 import hypothesis
 import pytest
@@ -16,3 +18,19 @@ def _close_figures():
     yield
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close("all")
+
+
+@contextlib.contextmanager
+def registries_kept():
+    from flowsim.flows.registry import FLOWS
+    from flowsim.problems.catalogue import PROBLEMS
+    from flowsim.solvers.catalogue import SOLVERS
+
+    with mock.patch.dict(FLOWS), mock.patch.dict(PROBLEMS), mock.patch.dict(SOLVERS):
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _restore_the_registries():
+    with registries_kept():
+        yield

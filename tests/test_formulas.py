@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 import sympy
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
@@ -19,6 +19,8 @@ import flowsim as fs
         ("-x^2 + 2*x^2", 9),
         ("2^x^2", 512),
         ("x^-1", 1 / 3),
+        ("1/tanh((x - 2)^999)", 1 / math.tanh(1)),
+        ("(2^x)^(x - 1)", 64),
         ("1/2/x", 1 / 6),
         ("x²", 9),
         ("x² − 2·x", 3),
@@ -114,6 +116,8 @@ def test_derivatives_against_numerical_ones(formula, x, y):
         ("1e999*x", "finite"),
         ("sqrt(-1)*x", "finite"),
         ("9^9^9^9", "finite"),
+        ("(-2)^x", "varies"),
+        ("x/1e-320", "overflows"),
         ("((9*x)^999)^999", "too large"),
         pytest.param("(" * 5000 + "x" + ")" * 5000, "nested", id="brackets"),
         pytest.param("-" * 5000 + "x", "nested|too many", id="signs"),
@@ -150,10 +154,20 @@ def test_bad_arguments(options, message):
         fs.expression("x*y", **options)
 
 
-@given(st.text("xy2.e+-*/^(), ²", max_size=12))
+def test_a_sum_of_thousands_of_terms():
+    terms = "".join(f" {'+-'[k % 2]} {k}*x^2/2" for k in range(5001))
+    assert fs.expression(f"max({terms}, 0)^2").value([1]) == approx(1250**2)
+
+
+WORDS = [*"xy2.e+-*/^(),²", "**", " ", "0", "1e308", "1e-320", "0.5", "999", "pi", "(x)", "(x - y)"]
+WORDS += [f"{name}(" for name in ("abs", "max", "min", "sqrt", "log", "exp", "tan", "asin", "sig")]
+
+
+@settings(max_examples=600)
+@given(st.lists(st.sampled_from(WORDS), max_size=12).map("".join) | st.text(max_size=8))
 def test_any_text_is_read_or_refused(text):
     try:
-        problem = fs.expression(text)
+        problem = fs.expression(text + ")" * (text.count("(") - text.count(")")))
     except fs.InputError:
         return
     assert problem.gradient(np.ones(problem.dimension)).shape == (problem.dimension,)

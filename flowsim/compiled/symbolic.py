@@ -1,5 +1,6 @@
 """SymPy expressions, differentiated and written onto a tape."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -27,6 +28,9 @@ class Bracket(sympy.Function):
 
     def fdiff(self, argindex: int = 1) -> Expr:
         return sympy.S.One
+
+    def as_real_imag(self, deep: bool = True, **hints: Any) -> tuple[Expr, Expr]:
+        return self, sympy.S.Zero
 
 
 class _KinkedPower(sympy.Function):
@@ -163,7 +167,9 @@ class _Writer:
 
     def _write_new(self, expression: Expr) -> int:
         if expression.is_number:
-            return self._new_register(float(expression))
+            if not math.isfinite(value := float(expression)):
+                raise InputError("a constant in the formula, or in its derivatives, overflows")
+            return self._new_register(value)
         if expression.is_Add or expression.is_Mul:
             total, *rest = map(self.write, expression.args)
             for register in rest:

@@ -4,3 +4,4 @@ from flowsim.arguments import missing_extra
 
 with missing_extra("torch"):
     import torch  # noqa: F401
+    import torchdiffeq  # noqa: F401

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pooch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flowsim.arguments import InputError, count, look_up
+from flowsim.arguments import InputError, count, look_up, missing_extra
 from flowsim.results.files import FileName
+
+with missing_extra("torch"):
+    import pooch
 
 Bytes = NDArray[np.uint8]
 
@@ -125,7 +127,8 @@ def _cifar(folder: Path | None, test: bool) -> tuple[Bytes, Bytes, int]:
 def _digits(folder: Path | None, test: bool) -> tuple[Bytes, Bytes, int]:
     if folder is not None:
         raise InputError("digits come with scikit-learn, and take no folder")
-    from sklearn.datasets import load_digits
+    with missing_extra("torch"):
+        from sklearn.datasets import load_digits
 
     digits = load_digits()
     part = slice(_DIGITS_FOR_TRAINING, None) if test else slice(_DIGITS_FOR_TRAINING)

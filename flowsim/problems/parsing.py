@@ -202,11 +202,15 @@ class Reader:
             rounded = _constant(estimate, f"({float(base):g})^({float(exponent):g})")
             if not exponent.is_Integer or rounded == 0:
                 return rounded
+        if not exponent.is_number:
+            if base.is_number and base <= 0:
+                raise InputError(f"the formula raises {float(base):g} to a power that varies")
+            return (sympy.Float(base) if base.is_number else Bracket(base)) ** Bracket(exponent)
         scale = base.as_coeff_Mul()[0]
         if exponent.is_Integer and scale.is_Rational:
             if max(abs(scale.p), scale.q).bit_length() * abs(exponent) > 30 * _MAX_DIGITS:
                 raise InputError("a power in the formula is too large")
-        elif exponent.is_number:
+        else:
             self.domain.append(base**exponent)
         return base**exponent
 
