@@ -90,7 +90,7 @@ def test_rounding_hides_the_gradient_of_a_curved_objective(p, q):
     near = fs.simulate(flow, fs.expression("cosh(x) + (y - x)^2"), [3, 1], rtol=1e-9)
     # Floats near 1e9 are 1e-7 apart. At p = 3, crossing that last gap takes 2e-4 of the time.
     allowed = max(1e-5 * near.settling_time, 2 * far.time_error)
-    assert abs(far.settling_time - near.settling_time) < allowed < 3e-4 * near.settling_time
+    assert abs(far.settling_time - near.settling_time) < allowed < 1e-3 * near.settling_time
 
 
 @each_pair

@@ -87,6 +87,15 @@ def test_iteration_matches_complete_factors(name, kind, monkeypatch):
     assert run.settling_time == approx(direct.settling_time, rel=1e-5)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_many_stiff_coordinates_slide_without_stalling(seed):
+    axes = np.linalg.qr(normal((50, 50), 1 + seed))[0]
+    problem, x0 = fs.quadratic(axes * np.geomspace(1, 1e5, 50) @ axes.T), normal(50, seed)
+    run = fs.simulate(fs.flow("sign"), problem, x0, max_evaluations=90_000)
+    assert run.status == "settled"
+    assert np.abs(x0).max() <= run.settling_time <= math.sqrt(2 * problem.value(x0))
+
+
 def test_thousands_of_coordinates_and_their_thinned_path():
     curvatures, x0 = np.linspace(1, 3, 2100), normal(2100)
     run = fs.simulate(GENFLOW, fs.quadratic(sparse.diags_array(curvatures)), x0)

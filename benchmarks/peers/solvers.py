@@ -124,17 +124,17 @@ def cyrk_times(case, z0, setting, k, deadline):
     """Its interface for Numba has no events, so this is that for Python. It takes no Jacobian."""
     velocity, excess, _ = _in_numba(case.objective, case.flow_name, case.starts.shape[1])
 
-    def field(t, z):
-        return velocity(z, k)
-
-    def guarded(t, z):
-        return velocity(z, k) * (1 if time.perf_counter() < deadline else math.nan)
-
     options = {"rtol": setting.rtol, "atol": setting.atol, "events": _terminal(excess)}
     if setting.method == "LSODA" and sparse.issparse(case.objective.A):
         options |= {"lband": 1, "uband": 1}
-    chosen = field if deadline == math.inf else guarded
-    found = CyRK.pysolve_ivp(chosen, (0.0, HORIZON), z0, setting.method, **options)
+
+    def field(t, z):
+        return velocity(z, k)
+
+    def guarded(t, z):  # it ignores exceptions, but coasts quickly to the horizon
+        return velocity(z, k) if time.perf_counter() < deadline else np.zeros(len(z))
+
+    found = CyRK.pysolve_ivp(field if deadline == math.inf else guarded, (0.0, HORIZON), z0, setting.method, **options)
     return (found.t_events[0][0], found.y_events[0][:, 0]) if found.event_terminated else None
 
 

@@ -80,6 +80,14 @@ Scheduler = Annotated[
 ]
 
 
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        import importlib.metadata
+
+        print(importlib.metadata.version("flowsim"))
+        raise typer.Exit
+
+
 @app.callback()
 def _load_python(
     python: Annotated[
@@ -92,6 +100,9 @@ def _load_python(
             dir_okay=False,
         ),
     ] = None,
+    _version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version)
+    ] = False,
 ) -> None:
     for file in python or []:
         runpy.run_path(str(file))

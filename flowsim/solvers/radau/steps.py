@@ -135,8 +135,12 @@ def _attempt(system: System, work: Work, goal: Goal, h: float) -> int:
         ratio = h / progress.last_h if progress.last_h > 0 else 1.0
         progress.h = h * next_step_factor(error, progress.last_error, ratio)
         progress.last_error = error
-        if error == 0 and abs(size - progress.size) < 100 * progress.rounding * size < 1e-6 * size:
-            progress.h = 1e4 * h  # on so short a step, rounding makes what slides chatter
+        # On a step that changes r by little more than its rounding, whatever slides chatters, and
+        # keeps the next step as short.
+        is_idle = abs(size - progress.size) < 100 * progress.rounding * size < 1e-6 * size
+        progress.idle_steps = progress.idle_steps + 1 if is_idle else 0
+        if progress.idle_steps % 30 == 29 and error < 1e-3:
+            progress.h = 1e4 * h
     return outcome
 
 

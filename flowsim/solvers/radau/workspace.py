@@ -41,6 +41,7 @@ PROGRESS = np.dtype(
         ("last_decade", float),  # how long that fall took
         ("landings", np.int64),
         ("rejections", np.int64),  # in a row
+        ("idle_steps", np.int64),  # likewise
         ("factorings", np.int64),
         ("products", np.int64),  # by GMRES
         ("unsolved", np.int64),  # systems on which it gave up
