@@ -1,4 +1,4 @@
-"""The errors on the reference cases, and how long the command takes to answer.
+"""The errors on the reference cases, and how long the command and a new formula take.
 
 python -m benchmarks.accuracy_and_start_up
 """
@@ -10,10 +10,16 @@ import sys
 import tempfile
 import time
 
+import numpy as np
+
 import flowsim as fs
 from tests import reference
 
 VERIFY = ["verify", "--p", "10", "--q", "1.98", "--f", "x^2 + x*y + y^2", "--x0", "1e6,-3"]
+FORMULAS = {
+    "Rosenbrock": "100*({y} - {x}^2)^2 + (1 - {x})^2",
+    "springs": "{a}*({x} - 0.3)^2 + ({x} - {y})^4/4 + cos({x} + {y})/8",
+}
 
 
 def errors(**options):
@@ -26,9 +32,18 @@ def errors(**options):
 
 def seconds(arguments, cache):
     command, began = [sys.executable, "-m", "flowsim", *arguments], time.perf_counter()
-    environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+    environment = os.environ | {"NUMBA_CACHE_DIR": cache, "PYTHONDONTWRITEBYTECODE": ""}
     subprocess.run(command, env=environment, check=True, capture_output=True)
     return time.perf_counter() - began
+
+
+def formula_seconds(term, n):
+    text = " + ".join(term.format(x=f"x{i}", y=f"x{i + 1}", a=1 + i / n) for i in range(n - 1))
+    began = time.perf_counter()
+    problem, built = fs.expression(text), time.perf_counter()
+    run = fs.simulate(fs.flow("genflow"), problem, np.random.default_rng(0).standard_normal(n))
+    assert run.status == "settled"
+    return built - began, time.perf_counter() - built
 
 
 def main():
@@ -40,6 +55,10 @@ def main():
         for arguments in (VERIFY, ["--help"]):
             median = statistics.median(seconds(arguments, cache) for _ in range(5))
             print(f"flowsim {arguments[0]}, median of 5: {median:.2f} s")
+    for n in 10, 1000:
+        for name, term in FORMULAS.items():
+            built, solved = formula_seconds(term, n)
+            print(f"{name}, n = {n}: {built:.2f} s from text to problem, {solved:.2f} s to solve")
 
 
 if __name__ == "__main__":

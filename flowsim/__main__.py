@@ -1,3 +1,3 @@
-from flowsim.cli.app import app
+from flowsim.cli.app import main
 
-app(prog_name="flowsim")
+main()

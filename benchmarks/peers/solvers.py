@@ -134,7 +134,9 @@ def cyrk_times(case, z0, setting, k, deadline):
     def guarded(t, z):  # it ignores exceptions, but coasts quickly to the horizon
         return velocity(z, k) if time.perf_counter() < deadline else np.zeros(len(z))
 
-    found = CyRK.pysolve_ivp(field if deadline == math.inf else guarded, (0.0, HORIZON), z0, setting.method, **options)
+    found = CyRK.pysolve_ivp(
+        field if deadline == math.inf else guarded, (0.0, HORIZON), z0, setting.method, **options
+    )
     return (found.t_events[0][0], found.y_events[0][:, 0]) if found.event_terminated else None
 
 

@@ -1,6 +1,8 @@
 """The commands. The library is imported inside them, so that --help is quick."""
 
+import atexit
 import functools
+import gc
 import runpy
 import sys
 from collections.abc import Callable
@@ -78,6 +80,13 @@ Workers = Annotated[int | None, option("--workers", "Processes for a sweep; by d
 Scheduler = Annotated[
     str | None, option("--scheduler", "Run sweeps on the Dask cluster at this address.", "ADDRESS")
 ]
+
+
+def main() -> None:
+    # Loading SymPy and Numba makes a million lasting objects, which Python would scan many times.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+    app(prog_name="flowsim")
 
 
 def _print_version(is_asked: bool) -> None:
