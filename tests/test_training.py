@@ -1,6 +1,7 @@
 """Training against `simulate`, closed forms and plain torch."""
 
 import copy
+import gc
 import io
 import math
 
@@ -15,6 +16,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import flowsim as fs
 from flowsim.flows.registry import related_flow
+from flowsim.networks import plan
+from flowsim.networks.chebyshev import ChebyshevStepper
 from flowsim.networks.explicit import ADAPTIVE, FIXED_STEP
 from flowsim.results.files import Pacer
 
@@ -121,6 +124,27 @@ def test_rough_fields_go_explicit_and_match_many_small_steps(activation, p, meth
     )
     assert (result.status, result.method) == ("horizon", method)
     assert result.loss == approx(expected.loss, rel=1e-3)
+
+
+def test_a_method_that_agrees_only_with_itself_is_not_believed(monkeypatch):
+    def biased(objective, law, *arguments):
+        return ChebyshevStepper(
+            objective, fs.Law([(1.02 * c, e) for c, e in law.terms]), *arguments
+        )
+
+    monkeypatch.setitem(plan._OWN, "chebyshev", biased)
+    result = fs.train(GENFLOW, mlp(activation="relu"), cross_entropy, digits(), times=[0.5])
+    assert (result.status, result.error[0] > 3e-3) == ("unconfirmed", True)
+    assert result.total_evaluations < 20_000
+
+
+def test_an_unstable_second_opinion_does_not_become_the_result():
+    model, data = mlp(activation="relu"), digits()
+    result = fs.train(
+        GENFLOW, model, cross_entropy, data, times=[150], weight_decay=1e-3, max_evaluations=6000
+    )
+    assert result.status == "unconfirmed"
+    assert cross_entropy(model(data[0]), data[1]).item() < result.loss[0] < 0.2
 
 
 @pytest.mark.parametrize("solver", [*ADAPTIVE, *FIXED_STEP])
@@ -543,3 +567,16 @@ def test_tf32_is_off_unless_asked_for():
         0,
     ]
     assert torch.backends.cudnn.conv.fp32_precision == before
+
+
+def test_a_run_a_hundred_times_longer_holds_no_more_memory():
+    def live_values(_model):
+        return sum(item.numel() for item in gc.get_objects() if type(item) is torch.Tensor)
+
+    def held(end):
+        gc.collect()
+        options = {"times": [end], "weight_decay": 0.01, "metrics": {"live": live_values}}
+        result = fs.train(fs.flow("gradient"), mlp(), cross_entropy, digits(), **options)
+        return result.metrics["live"][0]
+
+    assert held(1000) <= 1.02 * held(10)

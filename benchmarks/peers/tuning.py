@@ -12,6 +12,7 @@ from benchmarks.peers.solvers import PEERS, Setting, methods
 
 STORE = Path(__file__).with_name("settings.json")
 RTOLS = [1e-3, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6, 1e-7, 1e-8, 1e-9, 1e-10]
+ATOLS, EPSILONS = [1e-9, 1e-11, 1e-13, 1e-15], [1e-8, 1e-9, 1e-11]
 OUR_RTOLS = [1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 3e-5, 1e-5, 3e-6, 1e-6]
 
 
@@ -34,13 +35,11 @@ def _trial(peer, case, setting, expected, limit):
 def _best(peer, case, expected, limit):
     """Tolerances tighten until a run is right, or slower than the best so far."""
     best = None
-    atols = [1e-11, 1e-13] if is_large(case) else [1e-9, 1e-11, 1e-13, 1e-15]
-    epsilons = [1e-9, 1e-11] if is_large(case) else [1e-8, 1e-9, 1e-11]
     for method in methods(peer, case):
         _trial(peer, case, Setting(method, 0.5, 0.5, 1.0), expected, 0.01)  # compilation
         timeouts = 0
-        for atol, epsilon in itertools.product(atols, [0] if by_norm(case.flow_name) else epsilons):
-            for rtol in RTOLS[3::2] if is_large(case) else RTOLS:
+        for atol, epsilon in itertools.product(ATOLS, [0] if by_norm(case.flow_name) else EPSILONS):
+            for rtol in RTOLS[1::2] if is_large(case) else RTOLS:
                 setting = Setting(method, rtol, atol, epsilon)
                 right, seconds = _trial(peer, case, setting, expected, limit)
                 if right and seconds < limit:
@@ -56,7 +55,8 @@ def _best(peer, case, expected, limit):
 def search(case):
     """The right times, and a setting for each peer that gives them within the time limit."""
     expected = [case.published] if case.published else case.times(1e-6 if is_large(case) else 1e-9)
-    limit, found = 20.0 if is_large(case) else 0.3 + 0.03 * len(expected), {}
+    limit, found = 0.3 + 0.03 * len(expected), {}
+    limit = 20.0 if is_large(case) else 3.0 if case.objective.is_callable else limit
     for peer in PEERS:
         found[peer], seconds = _best(peer, case, expected, limit)
         limit = min(limit, 3 * seconds) if is_large(case) else limit

@@ -168,8 +168,16 @@ class Course:
 
     @property
     def best(self) -> Record:
-        """The last solve, unless it was cut short after one that was not."""
-        *earlier, last = self.records
+        """The last solve, unless it was cut short after one that was not.
+
+        The second of two methods counts only once it is close, since its first solves are unstable.
+        """
+        *earlier, last = (
+            record
+            for record in self.records
+            if record.lead
+            or (record.status in COMPLETE and np.max([0, *record.error]) < 30 * self._options.rtol)
+        )
         is_cut = last.status in (Status.BUDGET, Status.INTERRUPTED)
         return earlier[-1] if is_cut and earlier and earlier[-1].status in COMPLETE else last
 

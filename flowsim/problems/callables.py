@@ -1,5 +1,6 @@
 """Objectives given as Python functions."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
@@ -124,7 +125,9 @@ class CallableProblem(Problem):
 
     def gradient_for_run(self, x0: Array) -> Callback:
         if (n := len(x0)) > _MANY and n not in self._sparse:
-            self._sparse[n] = self._find_zeros(x0)
+            self._sparse[n] = None
+            with contextlib.suppress(ValueError, ArithmeticError):  # a probe left the domain
+                self._sparse[n] = self._find_zeros(x0)
         if (zeros := self._sparse.get(n)) and zeros.growths <= _MOST_GROWTHS:
             return self._callback(n, zeros, False)
         if n > MAX_DENSE:

@@ -150,7 +150,7 @@ def _kept(argument: Any) -> Any:
     """As a result can store it, and safe from the user's later changes."""
     if sparse.issparse(argument):
         return sparse.csr_array(argument, dtype=float, copy=True)
-    return np.array(argument, dtype=float) if np.ndim(argument) else argument
+    return np.array(argument) if np.ndim(argument) else argument
 
 
 def problem_names() -> list[str]:

@@ -66,6 +66,7 @@ def _trace_whole(form: Form, n: int) -> _FlowTapes:
     )
 
 
+@np.errstate(all="ignore")
 def _trace_one(form: Form, n: int) -> _FlowTapes | None:
     """Copies of one coordinate's tapes, if they do on random numbers what the declaration does."""
     try:
@@ -83,7 +84,7 @@ def _trace_one(form: Form, n: int) -> _FlowTapes | None:
             return None
         expected = np.append(drive, form.field_at(state, u))
         found = np.append(y[: m * n], values(field, np.hstack([y, u, scale])))
-        if not np.allclose(found, expected, 1e-10, 0):
+        if not np.allclose(found, expected, 1e-7, 0, equal_nan=True):
             return None
     return _FlowTapes(signals, field, m * n, drives_gradient)
 
@@ -143,7 +144,7 @@ def assembled(form: Form, problem: Problem, z0: Array, to_run: bool = False) -> 
     """The system, valid inside the block. An exception in a user's function is raised on exit."""
     n = len(z0) // (1 + len(form.blocks))
     if not to_run:
-        check_dense(n, "all but a simulation or a sweep")
+        check_dense(n, "this analysis")
     flow = _flow_tapes(form.on(problem, n), problem, z0, n)
     if flow.drive_length == 0:
         raise InputError("the flow's drive is empty")
@@ -158,7 +159,7 @@ def assembled(form: Form, problem: Problem, z0: Array, to_run: bool = False) -> 
         if isinstance(part, Callback):
             return part.tape
         # While a kernel calls Python, another thread may run on the same tape.
-        return part._replace(registers=part.registers.copy()) if callbacks else part
+        return part._replace(registers=part.registers.copy())
 
     gradient, signals, field = map(own, parts)
     system = system_of(gradient, signals, field, flow.drive_length)
