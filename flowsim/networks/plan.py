@@ -136,15 +136,11 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
     # An explicit method's chatter would keep the gradient above gtol.
     if options.gtol or options.max_evaluations < 100:
         return "bdf"
-    if flow.law.lowest_exponent < _STEEP:
-        # Along several kinks at once, a steep law's velocity depends on how a method chatters.
-        # So each method can agree with itself, and only another one can judge it.
-        if _has_kinks(objective, x0):
-            return _CROSS_CHECKED if options.confirm else "chebyshev"
+    if not _has_kinks(objective, x0):
         return "chebyshev" if _exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS else "bdf"
-    # Under a mild law, momentum's oscillations would hold an explicit step too short.
-    suits_explicit = len(x0) > _FEW_WEIGHTS and not flow.blocks
-    return "chebyshev" if suits_explicit and _has_kinks(objective, x0) else "bdf"
+    # Along several kinks at once, a steep law's velocity depends on how a method chatters. So each
+    # method can agree with itself, and only another one can judge it.
+    return _CROSS_CHECKED if flow.law.lowest_exponent < _STEEP and options.confirm else "chebyshev"
 
 
 def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
