@@ -34,7 +34,7 @@ def measure(name):
     times = output_times(known["end"])
     ours, seconds = timed(lambda: case.train(times))
     error = np.abs(ours.loss / known["losses"][: len(ours.loss)] - 1).max(initial=0)
-    row = f"{name:36}{ours.method:19}{ours.status:12}{error:8.1e}{ours.total_evaluations:7}"
+    row = f"{name:36}{ours.method:24}{ours.status:12}{error:8.1e}{ours.total_evaluations:7}"
     if ours.status != "horizon" or error > ERROR + known["reference_gap"] or not known["peer"]:
         print(f"{row}  FAILED{' SILENTLY' * (ours.status == 'horizon')}", flush=True)
         return None

@@ -105,11 +105,8 @@ def test_chebyshev_matches_simulate_and_goes_on_after_settling(name):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(
-    ("activation", "p", "method"),
-    [("relu", 2.1, "chebyshev"), ("tanh", 10, "chebyshev"), ("relu", 10, "chebyshev+midpoint")],
-)
-def test_rough_fields_go_explicit_and_match_many_small_steps(activation, p, method, device):
+@pytest.mark.parametrize(("activation", "p"), [("relu", 2.1), ("tanh", 10), ("relu", 10)])
+def test_rough_fields_go_explicit_and_match_many_small_steps(activation, p, device):
     flow, times = fs.flow("genflow", p=p, q=1.9), np.array([0.5, 1, 2]) / p
     result, expected = (
         fs.train(
@@ -122,7 +119,7 @@ def test_rough_fields_go_explicit_and_match_many_small_steps(activation, p, meth
         )
         for more in ({}, {"solver": "midpoint", "step_size": times[-1] / 1000, "confirm": False})
     )
-    assert (result.status, result.method) == ("horizon", method)
+    assert (result.status, result.method.partition("+")[:2]) == ("horizon", ("chebyshev", "+"))
     assert result.loss == approx(expected.loss, rel=1e-3)
 
 

@@ -21,7 +21,6 @@ from flowsim.networks.stepping import Stepper
 MAX_TIMES = 100_000
 _MAX_SOLVES = 7
 _OWN: dict[str, Callable[..., Stepper]] = {"bdf": BdfStepper, "chebyshev": ChebyshevStepper}
-_CROSS_CHECKED = "chebyshev+midpoint"
 _SLIDING, _STEEP = 0.3, 0.7  # exponents of a law
 _FEW_WEIGHTS = 100  # the implicit solver soon learns the whole Hessian of so few
 _TIGHTEST_RTOL = {torch.float32: 1e-5, torch.float64: 1e-9}
@@ -136,11 +135,13 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
     # An explicit method's chatter would keep the gradient above gtol.
     if options.gtol or options.max_evaluations < 100:
         return "bdf"
-    if not _has_kinks(objective, x0):
-        return "chebyshev" if _exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS else "bdf"
-    # Along several kinks at once, a steep law's velocity depends on how a method chatters. So each
-    # method can agree with itself, and only another one can judge it.
-    return _CROSS_CHECKED if flow.law.lowest_exponent < _STEEP and options.confirm else "chebyshev"
+    slides = _exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS
+    if not (slides or _has_kinks(objective, x0)):
+        return "bdf"
+    # Which side of a kink a path takes, and how fast it slides along several, depend on how a
+    # method chatters. So one can agree with itself and be wrong, and only another can judge it.
+    second = "midpoint" if flow.law.lowest_exponent < _STEEP else "adaptive_heun"
+    return f"chebyshev+{second}" if options.confirm else "chebyshev"
 
 
 def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
@@ -172,6 +173,9 @@ def schedules(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> 
     plans = {name: _schedule(name, flow, options, dtype) for name in method.split("+")}
     if len(plans) == 1:
         return plans
+    if "adaptive_heun" in plans:  # stability holds its steps short, whatever the tolerance
+        levels = [options.rtol * 3.0 ** (1 - k) for k in range(_MAX_SOLVES)]
+        plans["adaptive_heun"] = plans["adaptive_heun"]._replace(levels=levels)
     caution = 3.0 if _exponent(flow) < _SLIDING else 1.5
     return {name: plan._replace(caution=caution, gain=4.0) for name, plan in plans.items()}
 
