@@ -15,7 +15,7 @@ SHOWN = [
     "double-well/genflow/p3-q1.5/start0",
     "quadratic10/genflow/p10-q1.98/start0",
     "quadratic10/fxts-gf/p10-q1.98/start0",
-    "dense{}-n100/genflow/p10",
+    "dense{}-n100/genflow/p3",
 ]
 _PATIENCE = 3.0  # seconds
 

@@ -96,10 +96,12 @@ class Course:
         lead, earlier = self.records[-1].lead, self.records[-2]
         plan, own, others = self._schedules[lead], self._solves(lead), self._solves(not lead)
         if others:  # two methods can err alike, so each must also have all but come to rest
-            before = self._gap(k, t, loss, own[-2]) if len(own) > 1 else math.nan
-            return float(
-                np.max([plan.caution * self._gap(k, t, loss, others[-1]), before / plan.gain])
-            )
+            if min(len(own), len(others)) < 2:
+                return math.nan
+            theirs = others[-1].loss_at(k, t)
+            unrest = self._gap(k, t, loss, own[-2]), self._gap(k, t, theirs, others[-2])
+            gap = self._gap(k, t, loss, others[-1])
+            return float(np.max([plan.caution * gap, *np.divide(unrest, plan.gain)]))
         # A solve that was far off says little about the next.
         before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
         gap = self._gap(k, t, loss, earlier)

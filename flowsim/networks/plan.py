@@ -140,8 +140,7 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
         return "bdf"
     # Which side of a kink a path takes, and how fast it slides along several, depend on how a
     # method chatters. So one can agree with itself and be wrong, and only another can judge it.
-    second = "midpoint" if flow.law.lowest_exponent < _STEEP else "adaptive_heun"
-    return f"chebyshev+{second}" if options.confirm else "chebyshev"
+    return "chebyshev+midpoint" if options.confirm else "chebyshev"
 
 
 def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
@@ -173,9 +172,6 @@ def schedules(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> 
     plans = {name: _schedule(name, flow, options, dtype) for name in method.split("+")}
     if len(plans) == 1:
         return plans
-    if "adaptive_heun" in plans:  # stability holds its steps short, whatever the tolerance
-        levels = [options.rtol * 3.0 ** (1 - k) for k in range(_MAX_SOLVES)]
-        plans["adaptive_heun"] = plans["adaptive_heun"]._replace(levels=levels)
     caution = 3.0 if _exponent(flow) < _SLIDING else 1.5
     return {name: plan._replace(caution=caution, gain=4.0) for name, plan in plans.items()}
 
