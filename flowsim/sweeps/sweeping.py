@@ -18,7 +18,7 @@ from flowsim.sweeps.dispatch import Dispatcher, NotPortable
 from flowsim.sweeps.plan import planned
 from flowsim.sweeps.pools import LocalPool, Pool, choose_pool
 
-_WORTH_WORKERS = 3.0  # seconds of work
+_WORTH_WORKERS = 5.0  # seconds of work: while workers start, they slow this process
 
 
 def _run(dispatcher: Dispatcher, pool: Pool | None, is_default: bool) -> None:
