@@ -37,7 +37,7 @@ def memory(data, device):
     copy = sum(parameter.nbytes for parameter in model.parameters())
     plain = peak_bytes(lambda: cross_entropy(model(data[0]), data[1]).backward(), device)
     for name in ("genflow", "genflow-m"):
-        for end in (0.0002, 0.002):
+        for end in (0.0002, 0.02):
             flow, model, runs = fs.flow(name, p=2.1, q=1.9), network(), []
 
             def work(flow=flow, model=model, end=end, runs=runs):
