@@ -101,7 +101,8 @@ class Case:
         self.count += 1
         if self.count > self.limit:
             raise Hopeless
-        g, v = self.gradient(z[: self.n]), z[self.n :]
+        g = self.last_gradient = self.gradient(z[: self.n])
+        v = z[self.n :]
         return torch.cat([-v - self.law(g), g - self.law(v)]) if len(v) else -self.law(g)
 
     def losses(self, times, method, fineness):
@@ -136,12 +137,18 @@ def short_horizon(case):
 
 
 def graded_midpoint(case, times, steps):
-    """The midpoint rule, with about this many steps to the last time, and shorter ones early."""
-    z, losses, end = case.z0, [], times[-1]
-    for start, stop in itertools.pairwise([0, *times]):
-        ends = (np.array([start, stop]) / end) ** 0.5
-        for h in np.diff(end * np.linspace(*ends, 2 + int(steps * np.ptp(ends))) ** 2):
-            z = torch.add(z, case(0, torch.add(z, case(0, z), alpha=h / 2)), alpha=h)
+    """The midpoint rule, with about this many steps to the last time, and shorter ones early.
+
+    A quarter as many more are spent on the fall of the loss, where the path forks at kinks.
+    """
+    z, t, losses, fall = case.z0, 0.0, [], 4 * case.loss(case.z0) / steps
+    for stop in times:
+        while t < stop:
+            velocity = case(0, z)
+            slope = abs(float(case.last_gradient @ velocity[: case.n]))
+            graded = 2 * (t * times[-1]) ** 0.5 / steps + times[-1] / steps**2
+            h = min(1 / (1 / graded + slope / fall), stop - t)
+            z, t = z.add(case(0, z.add(velocity, alpha=h / 2)), alpha=h), min(t + h, stop)
         losses.append(case.loss(z))
     return np.array(losses)
 
@@ -151,10 +158,10 @@ def reference(case, times):
     if case.is_smooth and case.pq != (10, 1.98):  # a peer must then agree with it, to count
         tight = case.train(times, rtol=1e-4)
         return tight.loss, tight.error
-    coarse, first = np.nan, 750 if len(times) == OUTPUTS else 3000
-    for steps in first * 2 ** np.arange(7):
+    coarse = np.nan
+    for steps in (6000, 12_000, 24_000, 48_000):
         fine = graded_midpoint(case, times, steps)
-        if (gaps := np.abs(coarse / fine - 1)).max() < ERROR / 3:
+        if (gaps := np.abs(coarse / fine - 1)).max() < ERROR / 5:
             break
         coarse = fine
     return fine, gaps

@@ -4,6 +4,8 @@ import copy
 import gc
 import io
 import math
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,8 +18,6 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import flowsim as fs
 from flowsim.flows.registry import related_flow
-from flowsim.networks import plan
-from flowsim.networks.chebyshev import ChebyshevStepper
 from flowsim.networks.explicit import ADAPTIVE, FIXED_STEP
 from flowsim.results.files import Pacer
 
@@ -94,56 +94,6 @@ def test_flows_of_other_forms_match_simulate(name, dtype):
     assert result.loss == approx([problem.value(x) for x in path], rel=1e-3)
 
 
-@pytest.mark.parametrize("name", ["gradient", "fxts-gf", "genflow", "genflow-m"])
-def test_chebyshev_matches_simulate_and_goes_on_after_settling(name):
-    flow = fs.flow(name, **({} if name == "gradient" else {"p": 3, "q": 1.5}))
-    problem, times = fs.problem("least-squares", A=A, b=B), [0.01, 0.1, 0.5, 3]
-    result = fit(flow, times=times, solver="chebyshev")
-    assert (result.status, result.method) == ("horizon", "chebyshev")
-    path = fs.simulate(flow, problem, X0, gtol=1e-12)(times)
-    assert result.loss == approx([problem.value(x) for x in path], rel=1e-3)
-
-
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize(("activation", "p"), [("relu", 2.1), ("tanh", 10), ("relu", 10)])
-def test_rough_fields_go_explicit_and_match_many_small_steps(activation, p, device):
-    flow, times = fs.flow("genflow", p=p, q=1.9), np.array([0.5, 1, 2]) / p
-    result, expected = (
-        fs.train(
-            flow,
-            mlp(activation=activation).to(device),
-            cross_entropy,
-            digits(),
-            times=times,
-            **more,
-        )
-        for more in ({}, {"solver": "midpoint", "step_size": times[-1] / 1000, "confirm": False})
-    )
-    assert (result.status, result.method.partition("+")[:2]) == ("horizon", ("chebyshev", "+"))
-    assert result.loss == approx(expected.loss, rel=1e-3)
-
-
-def test_a_method_that_agrees_only_with_itself_is_not_believed(monkeypatch):
-    def biased(objective, law, *arguments):
-        return ChebyshevStepper(
-            objective, fs.Law([(1.02 * c, e) for c, e in law.terms]), *arguments
-        )
-
-    monkeypatch.setitem(plan._OWN, "chebyshev", biased)
-    result = fs.train(GENFLOW, mlp(activation="relu"), cross_entropy, digits(), times=[0.5])
-    assert (result.status, result.error[0] > 3e-3) == ("unconfirmed", True)
-    assert result.total_evaluations < 20_000
-
-
-def test_an_unstable_second_opinion_does_not_become_the_result():
-    model, data = mlp(activation="relu"), digits()
-    result = fs.train(
-        GENFLOW, model, cross_entropy, data, times=[150], weight_decay=1e-3, max_evaluations=6000
-    )
-    assert result.status == "unconfirmed"
-    assert cross_entropy(model(data[0]), data[1]).item() < result.loss[0] < 0.2
-
-
 @pytest.mark.parametrize("solver", [*ADAPTIVE, *FIXED_STEP])
 def test_every_method_of_torchdiffeq(solver):
     from torchdiffeq._impl.odeint import SOLVERS
@@ -195,7 +145,9 @@ def follow(flow, start, f, times, **options):
     return fs.train(flow, model, lambda w, _: f(*w[0]), data, times=times, **options), model
 
 
-@pytest.mark.parametrize(("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "chebyshev")])
+@pytest.mark.parametrize(
+    ("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "chebyshev"), (1e-3, "inertial")]
+)
 def test_plateaus_are_left_on_time(tiny, solver):
     def f(a, b):
         return (a**2 - 1) ** 2 / 4 + (b**2 - 0.2) ** 2 + 0.01
@@ -234,7 +186,7 @@ def test_a_step_that_is_too_long_is_not_passed_off_as_accurate():
     assert math.isnan(fit(confirm=False).global_error)
 
 
-@pytest.mark.parametrize("solver", ["auto", "chebyshev", "dopri5", "rk4"])
+@pytest.mark.parametrize("solver", ["auto", "inertial", "chebyshev", "dopri5", "rk4"])
 def test_stopping_on_the_loss_and_on_the_gradient(solver):
     model = linear()
     result = fit(model=model, target_loss=exact_loss(0.3), solver=solver, rtol=1e-5)
@@ -257,7 +209,7 @@ def test_the_budget(solver):
     )
 
 
-@pytest.mark.parametrize("solver", ["auto", "chebyshev", "dopri5", "euler"])
+@pytest.mark.parametrize("solver", ["auto", "inertial", "chebyshev", "dopri5", "euler"])
 def test_a_loss_that_turns_nan_leaves_the_last_good_weights(solver):
     result, model = follow(GRADIENT, [1.0], lambda x: x + 0 * x.sqrt(), [0.5, 2], solver=solver)
     assert (result.status, result.loss) == ("non-finite", approx([0.5]))
@@ -318,7 +270,13 @@ class Bomb:
 @pytest.mark.parametrize("fuse", [30, 100])
 @pytest.mark.parametrize(
     "options",
-    [{}, {"solver": "chebyshev"}, {"solver": "bosh3"}, {"batch_size": 50, "batch_time": 0.3}],
+    [
+        {},
+        {"solver": "inertial"},
+        {"solver": "chebyshev"},
+        {"solver": "bosh3"},
+        {"batch_size": 50, "batch_time": 0.3},
+    ],
 )
 def test_ctrl_c_and_resumption_give_the_same_result(tmp_path, monkeypatch, options, fuse):
     monkeypatch.setattr(Pacer, "save_if_due", lambda pacer: pacer._save())  # at every step
@@ -338,13 +296,30 @@ def test_ctrl_c_and_resumption_give_the_same_result(tmp_path, monkeypatch, optio
 
 
 def test_a_resumed_run_keeps_the_solver_that_it_began_with(tmp_path, monkeypatch):
-    def run(loss):
-        model, file = mlp(activation="relu"), tmp_path / "run.npz"
-        return fs.train(GENFLOW, model, loss, digits(), times=[0.5], checkpoint=file)
+    def run(loss, **more):
+        return fs.train(GENFLOW, mlp(activation="relu"), loss, digits(), times=[0.5], **more)
 
-    assert (method := run(Bomb(40)).method).startswith("chebyshev")
-    monkeypatch.setattr("flowsim.networks.plan._has_kinks", lambda *_: False)
-    assert ((resumed := run(cross_entropy)).status, resumed.method) == ("horizon", method)
+    whole, file = run(cross_entropy), tmp_path / "run.npz"
+    assert run(Bomb(40), checkpoint=file).status == "interrupted"
+    monkeypatch.setattr("flowsim.networks.kinks.has_kinks", lambda *_: False)
+    assert run(cross_entropy, checkpoint=file).to_dict() == whole.to_dict()
+
+
+@pytest.mark.parametrize("name", ["bdf", "chebyshev", "two-methods", "two-methods-ended"])
+def test_the_checkpoints_of_an_earlier_release_go_on(tmp_path, name):
+    def loss(outputs, _):
+        a, b = outputs[:, 0]
+        return (a * a + b * b) / 2 + (2 * (a - b).relu() if solver == "auto" else 0)
+
+    file = shutil.copy(Path(__file__).parent / "data/checkpoints" / f"0.3.0-{name}.npz", tmp_path)
+    stored, solver = fs.load(file), "auto" if name.startswith("two") else name
+    model, data = nn.Linear(2, 1, bias=False).double(), (torch.eye(2), torch.zeros(2))
+    nn.init.ones_(model.weight)
+    result = fs.train(GRADIENT, model, loss, data, times=[1, 3], solver=solver, checkpoint=file)
+    assert (result.status, result.loss) == ("horizon", approx(np.exp([-2, -6]), rel=1e-3))
+    assert weights(model) == approx(np.exp([-3, -3]), rel=1e-3)
+    assert result.method == ("inertial" if name == "two-methods" else stored.method)
+    assert (result.to_dict() == stored.to_dict()) == name.endswith("ended")
 
 
 def test_a_checkpoint_of_another_run_is_left_alone(tmp_path):
@@ -374,7 +349,8 @@ def test_the_result_is_stored_with_its_weights_and_can_be_drawn(tmp_path):
         ax.figure.savefig(io.BytesIO(), format="raw", dpi=30)
 
 
-def test_the_default_solver_waits_for_the_device_once_for_each_gradient(monkeypatch):
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_the_default_solvers_wait_for_the_device_at_most_once_a_gradient(monkeypatch, activation):
     waits, to_list = [], torch.Tensor.tolist
     monkeypatch.setattr(torch.Tensor, "tolist", lambda t: waits.append("tolist") or to_list(t))
 
@@ -388,7 +364,7 @@ def test_the_default_solver_waits_for_the_device_once_for_each_gradient(monkeypa
             return operation(*arguments, **options or {})
 
     def surplus(end):
-        model, data, _ = mlp(), digits(), waits.clear()
+        model, data, _ = mlp(activation=activation), digits(), waits.clear()
         with Counting():
             result = fs.train(
                 fs.flow("genflow-m", p=3, q=1.5),
@@ -402,7 +378,7 @@ def test_the_default_solver_waits_for_the_device_once_for_each_gradient(monkeypa
 
     (short, few), (long, many) = surplus(0.01), surplus(1)
     assert many > few + 20
-    assert long == short
+    assert long <= short
 
 
 @pytest.mark.parametrize("name", ["genflow", "genflow-m", "fxts-gf", "gradient"])

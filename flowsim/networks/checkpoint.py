@@ -30,10 +30,12 @@ class Checkpoint:
         self._file, self._course, self._objective, self._result = file, course, objective, result
         self._writes, self._is_ours, self._pacer = writes, False, Pacer(self.save)
 
-    def resume(self, inputs: Tree, overwrite: bool) -> None:
+    def resume(self, inputs: Tree, overwrite: bool) -> Training | None:
+        """Take up the stored run, if there is one. If it had ended, return its result."""
         file, course = self._file, self._course
         if overwrite or not Path(file).is_file():
-            return check_target(file, overwrite)
+            check_target(file, overwrite)
+            return None
         earlier = load(file)
         state: Tree | None = getattr(earlier, "resumption", None)
         if state is None or not same_tree(earlier.inputs, inputs):
@@ -44,9 +46,14 @@ class Checkpoint:
         x0 = torch.from_numpy(state["x0"]).to(course.x0)
         if not np.allclose(self._objective.fingerprint(x0), state["fingerprint"], 1e-5, 0):
             raise FileInTheWay(f"the model, loss or data have changed since {file}")
+        if state["stepper"] is None:
+            course.x = torch.from_numpy(state["x"]).to(x0)
+            self._objective.install(course.x)
+            return dataclasses.replace(earlier, resumption=None)
         course.x0, course.initial_loss, self._is_ours = x0, earlier.initial_loss, True
         self._fingerprint = state["fingerprint"]
-        return course.restore(state, earlier.method)
+        course.restore(state, earlier.method)
+        return None
 
     def pause(self) -> None:
         if self._is_ours:

@@ -1,7 +1,7 @@
-"""A training run as a series of solves, each finer than the last, until two agree on the loss.
+"""A training run as a series of solves, each finer than the last, until they agree on the loss.
 
-Local errors, carried along the path, would be cheaper. But they omit what the iteration leaves
-unsolved, which dominates on long runs.
+Following the error along one solve would be cheaper. But that misses what a stiff iteration leaves
+unsolved, and the abrupt errors of a steep law.
 """
 
 import dataclasses
@@ -16,14 +16,14 @@ from torch import Tensor, nn
 from flowsim.flows.declaration import Flow
 from flowsim.networks.modes import evaluating
 from flowsim.networks.objective import Halt, Objective
-from flowsim.networks.plan import Options, choose_method, new_stepper, schedules
+from flowsim.networks.plan import SOLVERS, Method, Options, choose_method, new_stepper, schedule
 from flowsim.networks.solves import Record, Solve
 from flowsim.networks.stepping import loss_floor
 from flowsim.results.container import Tree
 from flowsim.results.run import Status
 from flowsim.results.training import COMPLETE
 
-_FIRST_SHARE = 0.4  # of the budget, so that a second solve gets about as far
+_WITNESS_SHARE = 0.4  # of the budget, so that a finer solve gets about as far
 
 
 class Observers(NamedTuple):
@@ -60,51 +60,31 @@ class Course:
         self._announced = 0  # the times at which the callback has been called
         self._plan(choose_method(flow, options, objective, x0))
 
-    def _plan(self, method: str) -> None:
+    def _plan(self, method: Method) -> None:
         self.method = method
-        plans = schedules(method, self._flow, self._options, self.x0.dtype)
-        self._methods = dict(zip((True, False), plans, strict=False))
-        self._schedules = {lead: plans[name] for lead, name in self._methods.items()}
-
-    def _solves(self, lead: bool) -> list[Record]:
-        return [record for record in self.records if record.lead == lead]
+        self._schedule = schedule(method, self._flow, self._options, self.x0.dtype)
 
     @property
     def _is_last(self) -> bool:
-        lead = self.records[-1].lead
-        return len(self._solves(lead)) == len(self._schedules[lead].levels)
+        return len(self.records) == len(self._schedule.levels)
 
-    def _gap(self, k: int, t: float, loss: float, other: Record) -> float:
-        scale = max(abs(loss), loss_floor(self.initial_loss, self.x0.dtype))
-        return abs(loss - other.loss_at(k, t)) / scale
-
-    def _unrest(self, lead: bool) -> float:
-        """How far one method's last two solves lie apart; inf if that is unknown."""
-        if len(solves := self._solves(lead)) < 2 or solves[-1].status != solves[-2].status:
-            return math.inf
-        entries = enumerate(zip(solves[-1].t, solves[-1].loss, strict=True))
-        gaps = [self._gap(k, t, loss, solves[-2]) for k, (t, loss) in entries if t]
-        return max(gaps) if gaps and math.isfinite(sum(gaps)) else math.inf
+    @property
+    def _is_witness(self) -> bool:
+        return len(self.records) <= self._schedule.witnesses
 
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
 
     def _error(self, k: int, t: float, loss: float) -> float:
         """Of the running solve's k-th loss, relative to it."""
-        if t == 0 or len(self.records) == 1:
+        if t == 0 or self._is_witness:
             return math.nan if t else 0.0
-        lead, earlier = self.records[-1].lead, self.records[-2]
-        plan, own, others = self._schedules[lead], self._solves(lead), self._solves(not lead)
-        if others:  # two methods can err alike, so each must also have all but come to rest
-            if min(len(own), len(others)) < 2:
-                return math.nan
-            theirs = others[-1].loss_at(k, t)
-            unrest = self._gap(k, t, loss, own[-2]), self._gap(k, t, theirs, others[-2])
-            gap = self._gap(k, t, loss, others[-1])
-            return float(np.max([plan.caution * gap, *np.divide(unrest, plan.gain)]))
+        plan, earlier = self._schedule, self.records[-2]
+        scale = max(abs(loss), loss_floor(self.initial_loss, self.x0.dtype))
+        others = self.records[:-1] if len(self.records) == plan.witnesses + 1 else [earlier]
+        gap = float(np.max([abs(loss - other.loss_at(k, t)) for other in others])) / scale
         # A solve that was far off says little about the next.
         before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
-        gap = self._gap(k, t, loss, earlier)
         return max(plan.caution * gap, before / plan.gain if before > 0 else 0.0)
 
     def _output(self, t: float, z: Tensor) -> None:
@@ -134,52 +114,30 @@ class Course:
 
     def _begin_solve(self, record: Record) -> Solve:
         self.records.append(record)
-        fineness = self._schedules[record.lead].levels[len(self._solves(record.lead)) - 1]
-        flow, ramp = self._flow, 0.0 if record.lead else self._options.times[-1] / 50
+        flow, fineness = self._flow, self._schedule.levels[len(self.records) - 1]
         z0 = (
             torch.cat([self.x0, self.x0.new_zeros(len(flow.blocks) * len(self.x0))])
             if flow.blocks
             else self.x0
         )
-        stepper = new_stepper(self._methods[record.lead], fineness, flow, self._objective, z0, ramp)
+        stepper = new_stepper(self.method, fineness, flow, self._objective, z0)
         return Solve(flow, self._objective, self._options, stepper, record)
 
-    def _next_record(self) -> Record:
-        """Of two methods, the one that is less sure of itself goes next."""
-        return Record(
-            lead=max(
-                self._schedules, key=lambda lead: (self._unrest(lead), -len(self._solves(lead)))
-            )
-        )
-
     def _is_over(self) -> bool:
-        *earlier, last = self.records
+        last = self.records[-1]
         if last.status == Status.STOPPED or self._is_last:
             return True
-        if not earlier:
+        if self._is_witness:
             return False
-        patience = self._schedules[last.lead].patience
+        patience = self._schedule.patience
         has_failed_alike = [r.status for r in self.records[-patience:]] == [last.status] * patience
-        if self._is_within(last) and (last.status in COMPLETE or has_failed_alike):
-            return True
-        # Two methods that have each come to rest, far apart, will never agree.
-        unrest = max(self._unrest(True), self._unrest(False))
-        return last.status == Status.BUDGET or unrest < min(
-            self._options.rtol, max(last.error, default=0) / 5
-        )
+        is_settled = self._is_within(last) and (last.status in COMPLETE or has_failed_alike)
+        return is_settled or last.status == Status.BUDGET
 
     @property
     def best(self) -> Record:
-        """The last solve, unless it was cut short after one that was not.
-
-        The second of two methods counts only once it is close, since its first solves are unstable.
-        """
-        *earlier, last = (
-            record
-            for record in self.records
-            if record.lead
-            or (record.status in COMPLETE and np.max([0, *record.error]) < 30 * self._options.rtol)
-        )
+        """The last solve, unless it was cut short after one that was not."""
+        *earlier, last = self.records
         is_cut = last.status in (Status.BUDGET, Status.INTERRUPTED)
         return earlier[-1] if is_cut and earlier and earlier[-1].status in COMPLETE else last
 
@@ -197,9 +155,11 @@ class Course:
     def run(self, pause: Callable[[], None]) -> None:
         objective, budget = self._objective, self._options.max_evaluations
         while self.solve is not None or not self.records or not self._is_over():
-            solve = self.solve = self.solve or self._begin_solve(self._next_record())
-            is_first_of_many = len(self.records) == 1 and not self._is_last
-            objective.budget = math.ceil(_FIRST_SHARE * budget) if is_first_of_many else budget
+            solve = self.solve = self.solve or self._begin_solve(Record())
+            spent = sum(record.spent for record in self.records[:-1])
+            share = _WITNESS_SHARE / self._schedule.witnesses * budget
+            is_rationed = self._is_witness and not self._is_last
+            objective.budget = spent + math.ceil(share) if is_rationed else budget
             try:
                 solve.run(self._output, pause)
             finally:
@@ -230,15 +190,20 @@ class Course:
             "x0": self.x0.numpy(force=True),
             "x": self.x.numpy(force=True),
             "announced": self._announced,
+            "has_kinks": self.method.has_kinks,
             "records": [dataclasses.asdict(record) for record in self.records],
             "stepper": self.solve and self.solve.stepper.snapshot(),
         }
 
     def restore(self, tree: Tree, method: str) -> None:
-        self._plan(method)  # the choice depends on the weights, which may have moved on
-        self.records = [Record(**record) for record in tree["records"]]
-        self.x, self._announced = torch.from_numpy(tree["x"]).to(self.x0), tree["announced"]
-        self._objective.evaluations = sum(record.spent for record in self.records)
-        if tree["stepper"] is not None:
-            self.solve = self._begin_solve(self.records.pop())
+        """A run that was begun by a method that is no longer offered starts again."""
+        self.x, self._announced = self.x0, tree["announced"]
+        if method not in SOLVERS:
+            self._plan(choose_method(self._flow, self._options, self._objective, self.x0))
+        else:  # the choice depends on the weights, which may have moved on
+            self._plan(Method(method, tree.get("has_kinks", False)))
+            names = [field.name for field in dataclasses.fields(Record)]
+            *self.records, running = (Record(*map(record.get, names)) for record in tree["records"])
+            self._objective.evaluations = sum(r.spent for r in (*self.records, running))
+            self.x, self.solve = torch.from_numpy(tree["x"]).to(self.x0), self._begin_solve(running)
             self.solve.stepper.restore(tree["stepper"])

@@ -14,7 +14,7 @@ from torch import Tensor
 from flowsim.arguments import Array
 from flowsim.results.container import Tree
 
-_SHIFT_OVER_SECANT = 1.4
+_SHIFT_OVER_SECANT = 1.05
 
 
 def blocks(n: int) -> list[slice]:

@@ -40,14 +40,11 @@ def read(flow: Flow, t: float, z: Tensor, loss: Tensor, g: Tensor) -> Reading:
 
 class ExplicitStepper:
     def __init__(
-        self, objective: Objective, flow: Flow, method: str, z: Tensor, fineness: float, ramp: float
+        self, objective: Objective, flow: Flow, method: str, z: Tensor, fineness: float
     ) -> None:
-        """``fineness`` is the tolerance of an adaptive method, or else the longest step.
-
-        Fixed steps take the time ``ramp`` to grow to half of that.
-        """
+        """``fineness`` is the tolerance of an adaptive method, or else the longest step."""
         self._objective, self._flow, self._method = objective, flow, method
-        self._fineness, self._ramp = fineness, ramp
+        self._fineness = fineness
         self.t, self._z, self._before = 0.0, z, (0.0, z)
         self._span = _STRETCH * fineness if method in FIXED_STEP else math.nan
         self.reading = Reading(*[math.nan] * 4)
@@ -58,19 +55,11 @@ class ExplicitStepper:
         self._last = z, loss, g
         return torch.cat(block_rates(flow, flow.form.state(t.double(), z, g)))
 
-    def _grid(self, start: float, end: float) -> Tensor:
-        """Even on the clock t + 2·√(ramp·t)."""
-        first, last = (t + 2 * math.sqrt(self._ramp * t) for t in (start, end))
-        points = 1 + max(1, math.ceil((last - first) / self._fineness * (1 - 1e-9)))
-        grid = torch.linspace(first, last, points, dtype=torch.float64)
-        grid -= 2 * ((self._ramp * (grid + self._ramp)).sqrt() - self._ramp)
-        grid[0], grid[-1] = start, end
-        return grid
-
     def _solve(self, start: float, z: Tensor, end: float) -> Tensor:
         times = torch.tensor([start, end], dtype=torch.float64, device=z.device)
         if self._method in FIXED_STEP:
-            grid = self._grid(start, end).to(z.device)
+            steps = max(1, math.ceil((end - start) / self._fineness * (1 - 1e-9)))
+            grid = torch.linspace(start, end, steps + 1, dtype=torch.float64, device=z.device)
             arguments: Tree = {"options": {"grid_constructor": lambda *_: grid}}
         else:
             # SciPy's default would form a dense Jacobian. The others interpolate poorly.

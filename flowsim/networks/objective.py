@@ -104,7 +104,7 @@ class Objective:
         outputs = [checkpoint(self.model, *chunk, use_reentrant=False) for chunk in chunks]
         return tree_map(lambda *parts: torch.cat(parts), *outputs)
 
-    def _data_loss(self, x: Tensor, samples: Samples) -> Tensor:
+    def data_loss(self, x: Tensor, samples: Samples) -> Tensor:
         with torch.no_grad():
             self.weights.write(x)
         if self._distributed:
@@ -127,7 +127,7 @@ class Objective:
 
     def value(self, x: Tensor) -> float:
         """On all the samples."""
-        return float(self._data_loss(x, self.samples) + self._penalty(x))
+        return float(self.data_loss(x, self.samples) + self._penalty(x))
 
     def gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The value and the gradient, reversed on maximised weights. Both stay on the device."""
@@ -135,7 +135,7 @@ class Objective:
             raise Halt(Status.BUDGET)
         self.evaluations += 1
         with torch.enable_grad():
-            loss = self._data_loss(x, self.batch)
+            loss = self.data_loss(x, self.batch)
             if not loss.requires_grad:
                 raise InputError("the loss does not depend on the model's trainable parameters")
             slopes = torch.autograd.grad(loss, self.weights.parameters, materialize_grads=True)

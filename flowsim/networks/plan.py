@@ -1,7 +1,6 @@
 """The options of a training run, checked, and the solves that they call for."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,16 +10,21 @@ from torch import Tensor
 
 from flowsim.arguments import InputError, array, count, look_up, number
 from flowsim.flows.declaration import Flow
+from flowsim.networks import kinks
 from flowsim.networks.bdf import BdfStepper
-from flowsim.networks.chebyshev import COARSEST, ChebyshevStepper
+from flowsim.networks.chebyshev import ChebyshevStepper
 from flowsim.networks.dynamics import momentum_coupling
 from flowsim.networks.explicit import ADAPTIVE, FIXED_STEP, ExplicitStepper
+from flowsim.networks.inertial import InertialStepper
 from flowsim.networks.objective import Objective
+from flowsim.networks.pacing import COARSEST
 from flowsim.networks.stepping import Stepper
 
 MAX_TIMES = 100_000
-_MAX_SOLVES = 7
-_OWN: dict[str, Callable[..., Stepper]] = {"bdf": BdfStepper, "chebyshev": ChebyshevStepper}
+_MAX_SOLVES, _MAX_REFINEMENTS = 7, 10  # for torchdiffeq's methods, and for ours
+_PACED = ("inertial", "chebyshev")
+_OWN = ("bdf", *_PACED)
+SOLVERS = (*_OWN, *ADAPTIVE, *FIXED_STEP)
 _SLIDING, _STEEP = 0.3, 0.7  # exponents of a law
 _FEW_WEIGHTS = 100  # the implicit solver soon learns the whole Hessian of so few
 _TIGHTEST_RTOL = {torch.float32: 1e-5, torch.float64: 1e-9}
@@ -60,7 +64,7 @@ class Options:
         if self.weight_decay < 0:
             raise InputError(f"weight_decay must not be negative, as {self.weight_decay:g} is")
         self.rtol = number("rtol", self.rtol, 0, 0.5)
-        look_up("solver", self.solver, dict.fromkeys(["auto", *_OWN, *ADAPTIVE, *FIXED_STEP]))
+        look_up("solver", self.solver, dict.fromkeys(["auto", *SOLVERS]))
         self.step_size = _optional(number, "step_size", self.step_size, 0)
         if self.step_size and self.solver not in FIXED_STEP:
             raise InputError(f"step_size goes with a fixed-step solver: {', '.join(FIXED_STEP)}")
@@ -78,6 +82,11 @@ class Options:
         self.seed = count("seed", self.seed, 0, 2**53)
 
 
+class Method(NamedTuple):
+    name: str
+    has_kinks: bool = False  # known only where the method needs it
+
+
 class Schedule(NamedTuple):
     """The solves to try, and how to judge them.
 
@@ -87,12 +96,14 @@ class Schedule(NamedTuple):
         gain: The most that one refinement is believed to divide the error by. A gap that closes
             faster is a coincidence.
         patience: How many must fail alike, since a coarse one may merely be unstable.
+        witnesses: How many come before the first that can be confirmed. It is held against each.
     """
 
     levels: list[float]
     caution: float
     gain: float
     patience: int = 2
+    witnesses: int = 1
 
 
 def _fixed_steps(options: Options) -> Schedule:
@@ -109,15 +120,7 @@ def _exponent(flow: Flow) -> float:
     return 1.0 if flow.law.by_norm else flow.law.lowest_exponent
 
 
-def _has_kinks(objective: Objective, x: Tensor) -> bool:
-    """Whether the gradient jumps, as with ReLU, rather than changing evenly along a short line."""
-    direction = torch.arange(len(x), dtype=x.dtype, device=x.device).square_().sin_()
-    direction *= 0.005 * x.norm() / direction.norm()
-    left, middle, right = (objective.gradient(x.add(direction, alpha=k))[1] for k in (-1, 0, 1))
-    return bool((left + right - 2 * middle).norm() > 0.05 * (right - left).norm())
-
-
-def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor) -> str:
+def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor) -> Method:
     # Our own solvers need a Hessian that is symmetric and lasts.
     is_plain = objective.weights.signs is None and not options.batch_size
     suits_ours = is_plain and momentum_coupling(flow) is not None
@@ -126,21 +129,20 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
             f"the solver {options.solver} takes no games or mini-batches, and only flows of the "
             "form of genflow or genflow-m; use solver='auto'"
         )
-    if options.solver != "auto":
-        return options.solver
+    if options.solver not in ("auto", *_PACED):
+        return Method(options.solver)
     if not suits_ours and flow.law.jump and not flow.law.by_norm:
-        return "euler"  # error control would chase every switch of a sign
+        return Method("euler")  # error control would chase every switch of a sign
     if not suits_ours:
-        return "bosh3" if options.rtol > 1e-4 else "dopri5"
+        return Method("bosh3" if options.rtol > 1e-4 else "dopri5")
     # An explicit method's chatter would keep the gradient above gtol.
-    if options.gtol or options.max_evaluations < 100:
-        return "bdf"
+    if options.solver == "auto" and (options.gtol or options.max_evaluations < 100):
+        return Method("bdf")
+    has_kinks = kinks.has_kinks(objective, x0)
+    if options.solver != "auto":
+        return Method(options.solver, has_kinks)
     slides = _exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS
-    if not (slides or _has_kinks(objective, x0)):
-        return "bdf"
-    # Which side of a kink a path takes, and how fast it slides along several, depend on how a
-    # method chatters. So one can agree with itself and be wrong, and only another can judge it.
-    return "chebyshev+midpoint" if options.confirm else "chebyshev"
+    return Method("inertial" if has_kinks or slides else "bdf", has_kinks)
 
 
 def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
@@ -149,37 +151,40 @@ def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
         raise InputError(f"rtol must be at least {tightest:g} in {dtype}, not {rtol:g}{advice}")
 
 
-def _schedule(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
-    rtol, refinements = options.rtol, range(_MAX_SOLVES + 3)
-    if method == "bdf":
+def _paced(flow: Flow, rtol: float, has_kinks: bool) -> Schedule:
+    first = min(COARSEST * math.sqrt(rtol / 1e-3), 0.2)
+    levels, exponent = [first / 2**k for k in range(_MAX_REFINEMENTS)], flow.law.lowest_exponent
+    # The error that chatter causes falls slowly.
+    caution = 2.0 if exponent < _SLIDING else 1.5 if exponent < _STEEP else 1.0
+    if not has_kinks:
+        return Schedule(levels, caution, 4.0)
+    # Where the path passes close to a fork, any one solve takes the wrong branch by chance.
+    return Schedule([1.1 * first, *levels], caution, 4.0, witnesses=2)
+
+
+def schedule(method: Method, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
+    rtol = options.rtol
+    if method.name == "bdf":
         # A steep law forces short steps anyway, and its error falls slowly with the tolerance.
-        first = min((16 if _exponent(flow) < _STEEP else 6) * rtol, 0.1)
+        first = min((24 if _exponent(flow) < _STEEP else 18) * rtol, 0.1)
         caution = 2.0 if _exponent(flow) < _SLIDING else 1.0
-        plan = Schedule([first / 3**k for k in refinements], caution, 4.0)
-    elif method == "chebyshev":
-        first = min(COARSEST * math.sqrt(rtol / 1e-3), 0.2)
-        plan = Schedule([first / 2**k for k in refinements], 1.0, 4.0)
-    elif method in ADAPTIVE:
+        plan = Schedule([first / 3**k for k in range(_MAX_REFINEMENTS)], caution, 4.0)
+    elif method.name in _PACED:
+        plan = _paced(flow, rtol, method.has_kinks)
+    elif method.name in ADAPTIVE:
         levels = [rtol / 10**k for k in range(_MAX_SOLVES)]
         plan = Schedule([x for x in levels if x > 0.5 * torch.finfo(dtype).eps], 1.0, 30.0)
     else:
         plan = _fixed_steps(options)
-    return plan if options.confirm else plan._replace(levels=plan.levels[1:2])
-
-
-def schedules(method: str, flow: Flow, options: Options, dtype: torch.dtype) -> dict[str, Schedule]:
-    """By method: one, or two that check each other."""
-    plans = {name: _schedule(name, flow, options, dtype) for name in method.split("+")}
-    if len(plans) == 1:
-        return plans
-    caution = 3.0 if _exponent(flow) < _SLIDING else 1.5
-    return {name: plan._replace(caution=caution, gain=4.0) for name, plan in plans.items()}
+    return plan if options.confirm else plan._replace(levels=[plan.levels[plan.witnesses]])
 
 
 def new_stepper(
-    method: str, fineness: float, flow: Flow, objective: Objective, z: Tensor, ramp: float
+    method: Method, fineness: float, flow: Flow, objective: Objective, z: Tensor
 ) -> Stepper:
-    """Fixed steps take the time ``ramp`` to grow to half their full length."""
-    if method in _OWN:
-        return _OWN[method](objective, flow.law, momentum_coupling(flow) or 0.0, z, fineness)
-    return ExplicitStepper(objective, flow, method, z, fineness, ramp)
+    if method.name not in _OWN:
+        return ExplicitStepper(objective, flow, method.name, z, fineness)
+    arguments = objective, flow.law, momentum_coupling(flow) or 0.0, z, fineness
+    if method.name == "inertial":
+        return InertialStepper(*arguments, method.has_kinks)
+    return (BdfStepper if method.name == "bdf" else ChebyshevStepper)(*arguments)

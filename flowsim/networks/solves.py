@@ -35,7 +35,6 @@ class Record:
     final_slope: float = math.nan  # of the loss, where a threshold stopped the solve
     spent: int = 0
     batch: int = 0
-    lead: bool = True  # false for the second of two methods that check each other
 
     def loss_at(self, k: int, t: float) -> float:
         """At another solve's k-th time. Thresholds stop two solves at slightly different ones."""

@@ -56,7 +56,7 @@ def _result(course: Course, objective: Objective, setup: Setup, facts: Tree) -> 
             for name, t in tensors
             if isinstance(t, Tensor) and t.dtype != torch.bfloat16
         },
-        method=course.method,
+        method=course.method.name,
         resumption=None,
         **facts,
     )
@@ -101,7 +101,7 @@ def train(
         times: When to report the loss. The run ends at the last.
         maximize: The part of the model that ascends, which makes this a game.
         rtol: The relative accuracy of the loss at each of those times.
-        solver: "auto", "bdf", "chebyshev", or a method of torchdiffeq.
+        solver: "auto", "bdf", "inertial", "chebyshev", or a method of torchdiffeq.
         step_size: For a fixed-step method. By default it is halved until the loss is accurate.
         confirm: Whether to solve again, to estimate the error and meet ``rtol``.
         target_loss: Stop when the loss falls to this.
@@ -170,8 +170,10 @@ def train(
         )
         is_whole = False
         try:
-            if store is not None:
-                store.resume(setup.inputs("train", None), overwrite)
+            if store is not None and (
+                ended := store.resume(setup.inputs("train", None), overwrite)
+            ):
+                return ended
             _follow(course, options, store, progress and is_first)
             is_whole = course.status != Status.INTERRUPTED
         finally:
