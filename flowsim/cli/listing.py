@@ -1,5 +1,6 @@
 """What can be chosen by name."""
 
+import contextlib
 import inspect
 import tomllib
 from collections.abc import Callable
@@ -21,22 +22,12 @@ def _parameters(builder: Callable[..., object]) -> str:
 
 
 def _flow_row(name: str) -> Row:
-    try:
+    equation = source = ""
+    with contextlib.suppress(InputError):  # a user's flow need have no defaults
         built = flow(name)
-    except InputError:  # a user's flow need have no defaults
-        return {
-            "name": name,
-            "equation": "",
-            "parameters": _parameters(FLOWS[name]),
-            "guarantee": "",
-        }
-    source = built.guarantee.source if built.guarantee else ""
-    return {
-        "name": name,
-        "equation": built.equation,
-        "parameters": _parameters(FLOWS[name]),
-        "guarantee": source,
-    }
+        equation, source = built.equation, built.guarantee.source if built.guarantee else ""
+    parameters = _parameters(FLOWS[name])
+    return {"name": name, "equation": equation, "parameters": parameters, "guarantee": source}
 
 
 def listings() -> dict[str, list[Row]]:

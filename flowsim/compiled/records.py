@@ -1,7 +1,7 @@
 """Named tuples, passed by address to and within compiled code.
 
-Numba passes every field of every array in a tuple as an argument of its own: some 700 for one
-workspace. That makes a call slower than a step's arithmetic, and doubles the time to compile.
+Numba passes every field of every array in a tuple as an argument of its own, which for a
+workspace makes hundreds.
 """
 
 from typing import Any, TypeVar, cast

@@ -165,10 +165,11 @@ def _paced(flow: Flow, rtol: float, has_kinks: bool) -> Schedule:
 def schedule(method: Method, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
     rtol = options.rtol
     if method.name == "bdf":
-        # A steep law forces short steps anyway, and its error falls slowly with the tolerance.
-        first = min((24 if _exponent(flow) < _STEEP else 18) * rtol, 0.1)
-        caution = 2.0 if _exponent(flow) < _SLIDING else 1.0
-        plan = Schedule([first / 3**k for k in range(_MAX_REFINEMENTS)], caution, 4.0)
+        # Under a steep law, steps shrink fast with the tolerance. Under a mild one a finer solve
+        # costs little more, and must be much finer to err less where the iteration sets the steps.
+        first, ratio, gain = (24, 3, 4.0) if _exponent(flow) < _STEEP else (18, 6, 6.0)
+        levels = [min(first * rtol, 0.1) / ratio**k for k in range(_MAX_REFINEMENTS)]
+        plan = Schedule(levels, 2.0 if _exponent(flow) < _SLIDING else 1.0, gain)
     elif method.name in _PACED:
         plan = _paced(flow, rtol, method.has_kinks)
     elif method.name in ADAPTIVE:

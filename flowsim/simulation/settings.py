@@ -61,6 +61,6 @@ def checked_setup(
         "solver": solver,
         "max_evaluations": budget,
     }
-    variables, label = problem.variables or tuple(numbered_variables(n)), repr(flow)
+    variables, label = problem_setup(problem, n).variables, repr(flow)
     recipe, objective = (None, None) if flow.problem else (problem.recipe, problem.value)
     return Setup(label, problem.name, variables, flow.recipe, recipe, options, objective)

@@ -1,6 +1,6 @@
 """Solves with the stage matrix: by its factors, or by GMRES if those are incomplete.
 
-SciPy's GMRES spends longer in Python on an iteration than this one does on a product at n = 300.
+SciPy's GMRES is written in Python, so the compiled step could not call it.
 """
 
 import math

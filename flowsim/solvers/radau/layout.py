@@ -52,8 +52,8 @@ def _elimination(ranked: sparse.csr_array, order: NDArray[np.intp], complete: bo
     """From a pattern whose rows and columns are in the order of elimination."""
     by_signal = ranked[np.argsort(order)]
     starts, columns, _ = pattern_of(by_signal)
-    diagonal = np.flatnonzero(order[columns] == np.arange(len(order)).repeat(np.diff(starts)))
     pattern = Pattern(starts, indices(order[columns]))
+    diagonal = np.flatnonzero(pattern.columns == rows_of(pattern))
     return Elimination(pattern, indices(diagonal), indices(order), _UNKNOWN, complete, False)
 
 
