@@ -6,6 +6,7 @@ Memory is the peak of torch's allocations during fs.train, less the peak of one 
 """
 
 import argparse
+import itertools
 import math
 import time
 
@@ -14,6 +15,8 @@ from torch.nn.functional import cross_entropy
 from torch.profiler import ProfilerActivity, profile
 
 import flowsim as fs
+
+SOLVERS, HORIZONS = ("inertial", "bdf"), (0.0002, 0.02)
 
 
 def peak_bytes(work, device):
@@ -36,18 +39,16 @@ def memory(data, device):
     model = network()
     copy = sum(parameter.nbytes for parameter in model.parameters())
     plain = peak_bytes(lambda: cross_entropy(model(data[0]), data[1]).backward(), device)
-    for name in ("genflow", "genflow-m"):
-        for end in (0.0002, 0.02):
-            flow, model, runs = fs.flow(name, p=2.1, q=1.9), network(), []
+    for solver, name, end in itertools.product(SOLVERS, ("genflow", "genflow-m"), HORIZONS):
+        flow, model, runs = fs.flow(name, p=2.1, q=1.9), network(), []
+        options = {"times": [end / 2, end], "solver": solver}
 
-            def work(flow=flow, model=model, end=end, runs=runs):
-                times = [end / 2, end]
-                runs.append(fs.train(flow, model, cross_entropy, data, times=times, solver="bdf"))
+        def work(flow=flow, model=model, options=options, runs=runs):
+            runs.append(fs.train(flow, model, cross_entropy, data, **options))
 
-            copies = (peak_bytes(work, device) - plain) / copy
-            print(
-                f"{name} to t = {end}: {runs[0].total_evaluations} gradients, {copies:.1f} copies"
-            )
+        copies = (peak_bytes(work, device) - plain) / copy
+        cost = f"{runs[0].total_evaluations} gradients, {copies:.1f} copies"
+        print(f"{solver}, {name} to t = {end}: {cost}", flush=True)
 
 
 def step_times(data, device):
