@@ -542,14 +542,16 @@ def test_tf32_is_off_unless_asked_for():
     assert torch.backends.cudnn.conv.fp32_precision == before
 
 
-def test_a_run_a_hundred_times_longer_holds_no_more_memory():
+@pytest.mark.parametrize("activation", ["tanh", "relu"])
+def test_a_run_a_hundred_times_longer_holds_no_more_memory(activation):
     def live_values(_model):
         return sum(item.numel() for item in gc.get_objects() if type(item) is torch.Tensor)
 
     def held(end):
         gc.collect()
         options = {"times": [end], "weight_decay": 0.01, "metrics": {"live": live_values}}
-        result = fs.train(fs.flow("gradient"), mlp(), cross_entropy, digits(), **options)
+        model = mlp(activation=activation)
+        result = fs.train(GRADIENT, model, cross_entropy, digits(), rtol=1e-2, **options)
         return result.metrics["live"][0]
 
     assert held(1000) <= 1.02 * held(10)

@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 from flowsim.flows.law import Law
+from flowsim.networks.curvature import blocks
 from flowsim.networks.dynamics import on_graph, push
 from flowsim.networks.objective import Objective
 from flowsim.networks.pacing import COARSEST, MOST_STAGES, PacedStepper
@@ -75,35 +76,37 @@ class InertialStepper(PacedStepper):
         fall = min(h * abs(self._slope()) / (self._greatest + 1e-300), 1.0) / self._fall
         return math.ceil(max(MOST_STAGES * math.sqrt(h / self._reach(rate)), fall, 1))
 
-    def _momentum(self, g: Tensor, k: float, alpha: float, beta: float) -> Tensor:
+    def _follow_momentum(self, v: Tensor, g: Tensor, k: float, alpha: float, beta: float) -> None:
         """v needs no gradient of its own, so it is implicit. At α = β = 1 this is BDF2."""
-        smoothed, slope = self._tried[3:]
         reach = k / (alpha + beta / 2)
-        w = smoothed.add_(slope, alpha=k).add(g, alpha=reach * self._coupling)
-        w.sub_(slope, alpha=reach)
-        v = w.sub_(on_graph(self._law, w, reach, 2)[0], alpha=reach)
-        surprise = v - smoothed
-        smoothed.add_(surprise, alpha=alpha)
-        slope.add_(surprise, alpha=beta / k)
-        return v
+        for block in blocks(self._n):
+            smoothed, slope = self._tried[3:, block]
+            w = smoothed.add_(slope, alpha=k).add(g[block], alpha=reach * self._coupling)
+            w.sub_(slope, alpha=reach)
+            v[block] = w.sub_(on_graph(self._law, w, reach, 2)[0], alpha=reach)
+            surprise = w.sub_(smoothed)
+            smoothed.add_(surprise, alpha=alpha)
+            slope.add_(surprise, alpha=beta / k)
 
     def _try(self, h: float, rate: float) -> tuple[Tensor, Tensor, Tensor]:
         count = self._stage_count(h, rate)
         k = min(h / count, 1e15)
         alpha, beta, gamma = _gains(max(k * rate, 1.0), self._damping)
         self._tried = self._tracks.clone()
-        (m, a, excess), (x, v) = self._tried[:3], self._history.z.tensor_split([self._n])
-        move, start = torch.zeros_like(x), v
+        (m, a, excess), (x, start) = self._tried[:3], self._history.z.tensor_split([self._n])
+        moves = torch.zeros_like(self._history.z)
+        move, v = moves.tensor_split([self._n])
         for _ in range(count):
             move.add_(m, alpha=k).add_(a, alpha=k * k / 2).sub_(excess, alpha=k * gamma)
             loss, g = self._objective.gradient(x + move)
             torch.add(push(self._law, g), m.add_(a, alpha=k), out=excess)
             if len(v):
-                v = self._momentum(g, k, alpha, beta)
+                self._follow_momentum(v, g, k, alpha, beta)
                 excess.add_(v, alpha=self._coupling)
             m.sub_(excess, alpha=alpha)
             a.sub_(excess, alpha=beta / k)
-        return torch.cat([move, v - start]), loss, g
+        v.sub_(start)
+        return moves, loss, g
 
     def _accept(self, t: float, move: Tensor) -> None:
         super()._accept(t, move)
