@@ -154,12 +154,14 @@ def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
 def _paced(flow: Flow, rtol: float, has_kinks: bool) -> Schedule:
     first = min(COARSEST * math.sqrt(rtol / 1e-3), 0.2)
     levels, exponent = [first / 2**k for k in range(_MAX_REFINEMENTS)], flow.law.lowest_exponent
-    # The error that chatter causes falls slowly.
-    caution = 2.0 if exponent < _SLIDING else 1.5 if exponent < _STEEP else 1.0
+    # The error that chatter causes falls more slowly than the step.
+    caution = 2.0 if exponent < _STEEP else 1.0
     if not has_kinks:
         return Schedule(levels, caution, 4.0)
+    if exponent < _SLIDING:  # forks lie so close together that coarse solves often share one
+        levels = levels[1:]
     # Where the path passes close to a fork, any one solve takes the wrong branch by chance.
-    return Schedule([1.1 * first, *levels], caution, 4.0, witnesses=2)
+    return Schedule([1.1 * levels[0], *levels], caution, 4.0, witnesses=2)
 
 
 def schedule(method: Method, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
