@@ -135,14 +135,14 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
         return Method("euler")  # error control would chase every switch of a sign
     if not suits_ours:
         return Method("bosh3" if options.rtol > 1e-4 else "dopri5")
-    # An explicit method's chatter would keep the gradient above gtol.
-    if options.solver == "auto" and (options.gtol or options.max_evaluations < 100):
+    if options.solver == "auto" and options.max_evaluations < 100:
         return Method("bdf")
     has_kinks = kinks.has_kinks(objective, x0)
     if options.solver != "auto":
         return Method(options.solver, has_kinks)
-    slides = _exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS
-    return Method("inertial" if has_kinks or slides else "bdf", has_kinks)
+    is_rough = has_kinks or (_exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS)
+    # An explicit method's chatter would keep the gradient above gtol.
+    return Method("inertial" if is_rough and not options.gtol else "bdf", has_kinks)
 
 
 def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
@@ -154,14 +154,10 @@ def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
 def _paced(flow: Flow, rtol: float, has_kinks: bool) -> Schedule:
     first = min(COARSEST * math.sqrt(rtol / 1e-3), 0.2)
     levels, exponent = [first / 2**k for k in range(_MAX_REFINEMENTS)], flow.law.lowest_exponent
-    # The error that chatter causes falls more slowly than the step.
-    caution = 2.0 if exponent < _STEEP else 1.0
-    if not has_kinks:
-        return Schedule(levels, caution, 4.0)
-    if exponent < _SLIDING:  # forks lie so close together that coarse solves often share one
+    if has_kinks and exponent < _SLIDING:  # forks lie so close that coarse solves often share one
         levels = levels[1:]
-    # Where the path passes close to a fork, any one solve takes the wrong branch by chance.
-    return Schedule([1.1 * levels[0], *levels], caution, 4.0, witnesses=2)
+    # The error that chatter causes falls more slowly than the step.
+    return Schedule(levels, 2.0 if exponent < _STEEP else 1.0, 4.0)
 
 
 def schedule(method: Method, flow: Flow, options: Options, dtype: torch.dtype) -> Schedule:
@@ -179,6 +175,8 @@ def schedule(method: Method, flow: Flow, options: Options, dtype: torch.dtype) -
         plan = Schedule([x for x in levels if x > 0.5 * torch.finfo(dtype).eps], 1.0, 30.0)
     else:
         plan = _fixed_steps(options)
+    if method.has_kinks:  # close to a fork, any one solve takes the wrong branch by chance
+        plan = plan._replace(levels=[1.1 * plan.levels[0], *plan.levels], witnesses=2)
     return plan if options.confirm else plan._replace(levels=[plan.levels[plan.witnesses]])
 
 
