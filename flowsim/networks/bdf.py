@@ -19,7 +19,6 @@ from flowsim.results.container import Tree
 from flowsim.solvers.control import growth_per_step
 
 _MAX_ITERATIONS = 6
-
 _EASY_ITERATIONS = 3  # a step that needs more is not lengthened
 _GUESS_SHARE = 0.12  # with even steps, it cancels the error of order 3
 _RANKS = (14, 9)  # without and with momentum, to stay within 32 copies of the weights

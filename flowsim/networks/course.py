@@ -72,6 +72,11 @@ class Course:
     def _is_witness(self) -> bool:
         return len(self.records) <= self._schedule.witnesses
 
+    @property
+    def _spent_before(self) -> int:
+        """The gradients of the solves before the running one."""
+        return sum(record.spent for record in self.records[:-1])
+
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
 
@@ -105,7 +110,7 @@ class Course:
         self._announced += is_due
         for name, value in measured.items():
             record.metrics.setdefault(name, []).append(value)
-        record.evaluations.append(objective.evaluations - sum(r.spent for r in self.records[:-1]))
+        record.evaluations.append(objective.evaluations - self._spent_before)
         record.loss.append(loss)
         record.error.append(error)
         record.t.append(t)
@@ -156,10 +161,9 @@ class Course:
         objective, budget = self._objective, self._options.max_evaluations
         while self.solve is not None or not self.records or not self._is_over():
             solve = self.solve = self.solve or self._begin_solve(Record())
-            spent = sum(record.spent for record in self.records[:-1])
             share = _WITNESS_SHARE / self._schedule.witnesses * budget
             is_rationed = self._is_witness and not self._is_last
-            objective.budget = spent + math.ceil(share) if is_rationed else budget
+            objective.budget = self._spent_before + math.ceil(share) if is_rationed else budget
             try:
                 solve.run(self._output, pause)
             finally:
@@ -182,7 +186,7 @@ class Course:
             budget, objective.budget = objective.budget, math.inf
             self.x = solve.stepper.state_at(record.final_time)[: len(self.x0)].clone()
             objective.budget = budget
-        record.spent = objective.evaluations - sum(other.spent for other in self.records[:-1])
+        record.spent = objective.evaluations - self._spent_before
 
     def snapshot(self) -> Tree:
         """Between two steps, or at the end."""
