@@ -17,9 +17,15 @@ class FileInTheWay(FileExistsError):
         self.reason = reason
 
 
+def user_path(file: FileName) -> Path:
+    """A file name as a user gives it: a leading ``~`` is the home folder, as in a shell."""
+    # Path.expanduser would raise on a name such as "~draft.npz", which a shell leaves alone.
+    return Path(os.path.expanduser(file))
+
+
 def check_target(file: FileName, overwrite: bool) -> None:
     """Fail now, if writing ``file`` after the work would."""
-    path = Path(file)
+    path = user_path(file)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder; name a file")
     if path.exists() and not overwrite:
@@ -32,7 +38,7 @@ def check_target(file: FileName, overwrite: bool) -> None:
 @contextmanager
 def atomic_writer(file: FileName, overwrite: bool) -> Iterator[BinaryIO]:
     check_target(file, overwrite)
-    path = Path(file).resolve()
+    path = user_path(file).resolve()
     partial = path.with_name(f".flowsim-{secrets.token_hex(8)}.tmp")
     try:
         with partial.open("xb") as stream:
