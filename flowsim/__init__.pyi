@@ -74,7 +74,7 @@ from .results.verdicts import Verdict as Verdict
 from .simulation.arrivals import arrival_times as arrival_times
 from .simulation.single import simulate as simulate
 from .solvers.catalogue import register_solver as register_solver
-from .studies.job import rerun as rerun
+from .studies.reruns import rerun as rerun
 from .studies.scenario_run import run_scenario as run_scenario
 from .sweeps.plan import radial_starts as radial_starts
 from .sweeps.sweeping import sweep as sweep

@@ -1,16 +1,18 @@
 """Checks on what users pass in. Every error names the argument."""
 
 import difflib
+import functools
 import inspect
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[np.floating[Any]]
+P = ParamSpec("P")
 T = TypeVar("T")
 
 MAX_DIMENSION = 200_000
@@ -22,6 +24,10 @@ _ORIGINS: dict[tuple[str, str], object] = {}  # of what has been registered
 
 class InputError(ValueError):
     """An argument that flowsim cannot use."""
+
+
+class UnknownKeyword(InputError, TypeError):
+    """A TypeError too, as Python's own complaint would be."""
 
 
 class StartOutsideDomain(InputError):
@@ -102,6 +108,36 @@ def call_checked(
         raise InputError(f"{what}: {error}") from None
     bound.apply_defaults()
     return builder(**parameters), dict(bound.arguments)
+
+
+def keywords_of(function: Callable[..., Any]) -> set[str]:
+    """The names that a function takes, with those that it passes on."""
+    parameters = inspect.signature(function).parameters.values()
+    own = {p.name for p in parameters if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)}
+    return own | getattr(function, "passed_on", set())
+
+
+def check_keywords(owner: str, named: Iterable[str], known: Collection[str]) -> None:
+    for name in named:
+        if name not in known:
+            raise UnknownKeyword(f"{owner}: {unknown_name('keyword', name, sorted(known))}")
+
+
+def checks_keywords(*passed_on: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Have a function name a keyword that is neither its own nor one that it passes on."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        known = keywords_of(function) | set(passed_on)
+
+        @functools.wraps(function)
+        def checking(*arguments: P.args, **named: P.kwargs) -> T:
+            check_keywords(function.__name__, named, known)
+            return function(*arguments, **named)
+
+        checking.passed_on = set(passed_on)  # type: ignore[attr-defined]
+        return checking
+
+    return decorate
 
 
 def look_up(kind: str, name: str, known: Mapping[str, T]) -> T:

@@ -13,8 +13,8 @@ from flowsim.flows.methods import DESCENTS, OPTIMISERS, Method, as_method
 from flowsim.flows.registry import FLOWS, flow
 from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.iterates import Comparison, Curve
-from flowsim.results.record import recorded
 from flowsim.simulation.assembly import assembled
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import DEFAULT_GTOL, problem_setup
 from flowsim.simulation.single import simulate, unless_interrupted
 from flowsim.solvers.system import drives_and_rates
@@ -52,7 +52,7 @@ def _flow_curve(chosen: Flow, label: str, problem: Problem, x0: Array, **options
     )
 
 
-@recorded
+@recorded()
 def compare(
     entries: Sequence[Entry],
     problem: Problem,

@@ -8,8 +8,8 @@ from flowsim.certificates.certifying import checked_box
 from flowsim.certificates.estimates import critical_point_near
 from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.critical import CriticalPoints
-from flowsim.results.record import recorded
 from flowsim.results.summary import snapped
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import problem_setup
 
 
@@ -22,7 +22,7 @@ def classified(problem: Problem, x: Array) -> tuple[str, Array]:
     return "minimum" if here[0] > 0 else "maximum" if here[-1] < 0 else "saddle", here
 
 
-@recorded
+@recorded()
 def critical_points(
     problem: Problem, box: ArrayLike = (-10, 10), *, samples: int = 256, seed: int = 0
 ) -> CriticalPoints:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import InputError, array, look_up, number
+from flowsim.arguments import InputError, array, keywords_of, look_up, number
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.design import Design
-from flowsim.results.record import recorded
 from flowsim.results.verdicts import Verdict, worst
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import problem_and_start
 from flowsim.verification.checks import check_bound
 from flowsim.verification.searching import worst_case
@@ -60,7 +60,7 @@ def _rounded_up(value: float) -> float:
     return float(f"{value * (1 + 5e-6):.6g}")
 
 
-@recorded
+@recorded(*keywords_of(worst_case))
 def design(
     flow: Flow,
     problem: Problem,

@@ -13,10 +13,10 @@ from flowsim.discrete.iterating import MAX_STEPS, iterate
 from flowsim.flows.declaration import Flow, descend
 from flowsim.flows.methods import method
 from flowsim.problems.base import Problem
-from flowsim.results.record import recorded
 from flowsim.results.run import Run, Status
 from flowsim.results.step_sizes import Euler, StepSizes
 from flowsim.simulation.assembly import assembled
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.single import simulate, unless_interrupted
 from flowsim.solvers.system import drives_and_rates
 from flowsim.verification.climbing import random_directions, unit
@@ -94,7 +94,7 @@ def _predictions(flow: Flow, curvature: float, sizes: Array, radius: float) -> t
     return floors, 2 / (curvature * c2 * (curvature * radius) ** (high - 1))
 
 
-@recorded
+@recorded()
 def step_sizes(
     flow: Flow,
     problem: Problem,

@@ -17,11 +17,11 @@ from flowsim.flows.law import Law
 from flowsim.problems.base import Problem
 from flowsim.results.disturbance import Disturbance
 from flowsim.results.path import Path
-from flowsim.results.record import recorded
 from flowsim.results.run import Run, Status
 from flowsim.results.summary import snapped
 from flowsim.simulation.assembly import assembled
 from flowsim.simulation.driver import FAILURES
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import problem_and_start
 from flowsim.simulation.single import simulate, unless_interrupted
 from flowsim.solvers.catalogue import SOLVERS
@@ -121,7 +121,7 @@ def _disturbed(flow: Flow, problem: Problem, calm: Run, d: Any, end: float, budg
     return _Course(status, t, z, drive, max(size, *met), 1e-4 * rounding + 100 * rtol * scale)
 
 
-@recorded
+@recorded()
 def disturb(
     flow: Flow,
     problem: Problem | ArrayLike | None = None,

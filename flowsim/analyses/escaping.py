@@ -15,11 +15,11 @@ from flowsim.flows.declaration import Flow
 from flowsim.flows.registry import related_flow
 from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.escape import Escape
-from flowsim.results.record import recorded
 from flowsim.results.run import Run, Status
 from flowsim.results.summary import exact_text, snapped
 from flowsim.results.verdicts import Finding, Verdict
-from flowsim.simulation.settings import checked_setup
+from flowsim.simulation.recording import recorded
+from flowsim.simulation.settings import RUN_OPTIONS, checked_setup
 from flowsim.simulation.single import run_from, unless_interrupted
 from flowsim.verification.climbing import climb, random_directions, unit
 from flowsim.verification.lyapunov import row_lengths
@@ -129,7 +129,7 @@ def _finding(radii: Array, longest: Array, starts: Array, bound: Array, proved: 
     return Finding(Verdict.HOLDS, f"{seen} That is the closest.", margin=1 / ratios[k])
 
 
-@recorded
+@recorded(*RUN_OPTIONS)
 def escape(
     flow: Flow,
     problem: Problem,

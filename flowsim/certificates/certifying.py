@@ -13,10 +13,10 @@ from flowsim.certificates.estimates import PlSearch, curvature_at, players, scat
 from flowsim.certificates.sublevels import enclosing
 from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.certificate import Certificate, Constant
-from flowsim.results.record import recorded
 from flowsim.results.region import Region
 from flowsim.results.summary import exact_text
 from flowsim.results.verdicts import Finding, Verdict
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import problem_setup
 
 
@@ -61,7 +61,7 @@ def _profile(function: Callable[[Array], float], centre: Array, tightest: Array)
     return np.array([(step, function(centre + step * direction)) for step in steps])
 
 
-@recorded
+@recorded()
 def certify(
     problem: Problem,
     box: ArrayLike | None = None,

@@ -15,9 +15,9 @@ from flowsim.flows.methods import Method, as_method
 from flowsim.flows.registry import flow
 from flowsim.problems.base import Problem
 from flowsim.results.iterates import Iterates
-from flowsim.results.record import recorded
 from flowsim.results.run import Status
 from flowsim.simulation.assembly import assembled
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import DEFAULT_GTOL, checked_setup, problem_and_start
 from flowsim.solvers.system import signals_at
 
@@ -59,7 +59,7 @@ def _advanced(
     return Status.NON_FINITE if is_undefined else Status.DIVERGENCE
 
 
-@recorded
+@recorded()
 def iterate(
     method: Method | Mapping[str, Any],
     problem: Problem | ArrayLike | None = None,

@@ -28,8 +28,8 @@ from flowsim.networks.epochs import train_epochs
 from flowsim.networks.optimisers import optimiser_for
 from flowsim.networks.ready_made import checked_device
 from flowsim.results.race import Race
-from flowsim.results.record import recorded
 from flowsim.results.setup import Setup
+from flowsim.simulation.recording import recorded
 
 _TUNING_SEED = 10**6  # apart from those that are reported
 _SHOWN = 20  # generated images
@@ -86,7 +86,7 @@ class _Track:
         return trials[0] if len(trials) == 1 else max(trials, key=merit)
 
 
-@recorded
+@recorded()
 def race(
     methods: Sequence[Method | Mapping[str, Any]],
     model: str | Mapping[str, Any] = "mlp",

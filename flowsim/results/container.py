@@ -14,12 +14,12 @@ import numpy as np
 from scipy import sparse
 
 from flowsim.arguments import InputError
-from flowsim.results.files import FileName, atomic_writer
+from flowsim.results.files import FileName, atomic_writer, user_path
 
 Tree = dict[str, Any]
 T = TypeVar("T")
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _MANIFEST = "manifest.json"
 
 
@@ -87,7 +87,7 @@ def read(file: FileName, builders: Mapping[str, Callable[[Tree], T]]) -> T:
             return matrix
         return float(item["$float"]) if "$float" in item else item
 
-    with open(file, "rb") as stream:
+    with user_path(file).open("rb") as stream:
         try:
             with zipfile.ZipFile(stream) as archive:
                 manifest = json.loads(archive.read(_MANIFEST), object_hook=decode)

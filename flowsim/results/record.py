@@ -1,27 +1,17 @@
 """Results that are plain records, stored field by field, with the call that made them."""
 
 import dataclasses
-import functools
-import inspect
 import typing
-from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum
 from types import NoneType, UnionType
-from typing import Any, ParamSpec, Self, TypeVar
-
-import numpy as np
+from typing import Any, Self
 
 from flowsim.arguments import Array
 from flowsim.results.base import Result, json_ready
-from flowsim.results.container import Tree, is_storable
+from flowsim.results.container import Tree
 from flowsim.results.setup import Setup
 from flowsim.results.verdicts import Finding, Judged
-
-P = ParamSpec("P")
-R = TypeVar("R", bound=Result)
-
-PYTHON_CODE = "<Python code>"
 
 
 def encoded(value: Any, method: str = "to_tree") -> Any:
@@ -56,42 +46,6 @@ def decoded(kind: Any, tree: Any) -> Any:
 def _built(kind: Any, tree: Tree) -> Any:
     hints = typing.get_type_hints(kind)
     return kind(**{name: decoded(hints[name], item) for name, item in tree.items()})
-
-
-def _as_data(value: Any) -> Any:
-    if hasattr(value, "recipe"):  # a flow or a problem
-        value = value.recipe or PYTHON_CODE
-    elif dataclasses.is_dataclass(value):  # a claim
-        value = vars(value)
-    if isinstance(value, list | tuple | range):
-        return list(map(_as_data, value))
-    if isinstance(value, dict):
-        return {str(key): _as_data(item) for key, item in value.items()}
-    if isinstance(value, np.ndarray):
-        return value.tolist()
-    return value if is_storable(value) else PYTHON_CODE
-
-
-def call_as_data(function: Callable[..., Any], *arguments: Any, **named: Any) -> Tree:
-    """The ``inputs`` of that call's result."""
-    bound = inspect.signature(function).bind(*arguments, **named)
-    bound.apply_defaults()
-    given = dict(bound.arguments)
-    given |= given.pop("options", {})
-    given.pop("progress", None)  # it does not bear on the result
-    action = function.__name__.replace("_", "-")
-    return {"action": action} | {name: _as_data(value) for name, value in given.items()}
-
-
-def recorded(function: Callable[P, R]) -> Callable[P, R]:
-    """Have a function note its arguments in its result's ``asked``."""
-
-    @functools.wraps(function)
-    def noting(*arguments: P.args, **named: P.kwargs) -> R:
-        result: Any = function(*arguments, **named)
-        return dataclasses.replace(result, asked=call_as_data(function, *arguments, **named))
-
-    return noting
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -46,6 +46,8 @@ class Setup:
         problem_recipe: Likewise for the problem.
         options: The keyword arguments of `simulate`, with the defaults filled in.
         objective: The function itself or, in a loaded result, its values around the paths.
+        definitions: Numbers that identify the user's registered flows and problems, by the
+            argument that names them. None in a result of a format that did not store them.
     """
 
     flow: str
@@ -55,6 +57,7 @@ class Setup:
     problem_recipe: Tree | None
     options: Tree
     objective: Callable[[Any], float] | Landscape | None = None
+    definitions: dict[str, list[float]] | None = dataclasses.field(default_factory=dict)
 
     @property
     def flow_name(self) -> str:
@@ -74,14 +77,7 @@ class Setup:
         """Equal for two results if they answer the same question."""
         stored = self.to_tree()
         flow, problem = stored["flow_recipe"] or self.flow, stored["problem_recipe"] or self.problem
-        return {
-            "action": action,
-            "flow": flow,
-            "problem": problem,
-            "x0": x0,
-            **self.options,
-            **more,
-        }
+        return self.options | {"action": action, "flow": flow, "problem": problem, "x0": x0, **more}
 
     def to_tree(self, points: Array | None = None) -> Tree:
         """With the landscape around ``points``, if they are given."""
@@ -93,7 +89,7 @@ class Setup:
     def from_tree(cls, tree: Tree) -> "Setup":
         typed: Tree = {"variables": tuple(tree["variables"])}
         typed["objective"] = tree["objective"] and Landscape(**tree["objective"])
-        return cls(**tree | typed)
+        return cls(**{"definitions": None} | tree | typed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Results can pass between a user's processes, which a closure could not."""

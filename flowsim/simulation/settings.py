@@ -10,6 +10,7 @@ from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem, checked_problem
 from flowsim.problems.quadratics import numbered_variables
 from flowsim.results.setup import Setup
+from flowsim.simulation.definitions import marks_of
 from flowsim.solvers.catalogue import SOLVERS
 
 DEFAULT_GTOL = 1e-7
@@ -63,4 +64,8 @@ def checked_setup(
     }
     variables, label = problem_setup(problem, n).variables, repr(flow)
     recipe, objective = (None, None) if flow.problem else (problem.recipe, problem.value)
-    return Setup(label, problem.name, variables, flow.recipe, recipe, options, objective)
+    marks = marks_of({"flow": flow, "problem": problem}, variables)
+    return Setup(label, problem.name, variables, flow.recipe, recipe, options, objective, marks)
+
+
+RUN_OPTIONS = tuple(checked_setup.__kwdefaults__ or ())

@@ -8,18 +8,14 @@ from typing import Any
 import numpy as np
 
 import flowsim
-from flowsim.arguments import Array, InputError, count
-from flowsim.bounds import Claim, claim_from_constants
+from flowsim.arguments import Array
+from flowsim.bounds import Claim
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
-from flowsim.problems.recipes import build_problem
 from flowsim.results.base import Result
 from flowsim.results.container import Tree
-from flowsim.results.record import PYTHON_CODE, call_as_data
 from flowsim.results.setup import Setup
-from flowsim.results.table import Sweep
-from flowsim.results.training import Training
-from flowsim.simulation.repeating import build_flow, flow_of, not_stored, problem_of
+from flowsim.simulation.recording import call_as_data
 from flowsim.simulation.settings import checked_setup
 from flowsim.simulation.single import run_each, run_from
 from flowsim.sweeps.plan import planned
@@ -80,67 +76,3 @@ class Call:
     def perform(self, progress: bool = False, **_: Any) -> Result:
         shows = "progress" in inspect.signature(self._function).parameters
         return self._function(**self.arguments, **({"progress": progress} if shows else {}))
-
-
-def _call_again(inputs: Tree, given: Tree) -> Result:
-    arguments = {key: value for key, value in inputs.items() if key != "action"}
-    builders: Tree = {"flow": build_flow, "problem": build_problem, "claim": claim_from_constants}
-    for key, value in arguments.items():
-        if key not in given and key in builders and isinstance(value, dict):
-            arguments[key] = builders[key](value)
-        elif key not in given and PYTHON_CODE in (value if isinstance(value, list) else [value]):
-            raise not_stored(key)
-    return Call(inputs["action"], arguments | given).perform()
-
-
-def _train_again(setup: Setup, flow: Flow, options: Tree) -> Training:
-    if setup.problem_recipe is None:
-        raise InputError(
-            "the model was Python code, which a result does not hold; call train again"
-        )
-    from flowsim.networks.ready_made import TrainingJob
-
-    stored = {
-        key: value for key, value in setup.options.items() if key not in ("metrics", "maximize")
-    }
-    device = options.pop("device", "cpu")
-    return TrainingJob(flow, setup.problem_recipe, stored | options, device).perform()
-
-
-def rerun(
-    result: Result,
-    row: int | None = None,
-    *,
-    flow: Flow | None = None,
-    problem: Problem | None = None,
-    **options: Any,
-) -> Any:
-    """Compute a result again from its own inputs.
-
-    Args:
-        row: A row of a sweep, to get as a whole `Run`.
-        flow: Needed if it was not made by `flowsim.flow`.
-        problem: Needed if it was made of Python functions.
-        options: To use instead of the stored ones, such as ``rtol`` or ``solver``.
-    """
-    if not isinstance(result, Result):
-        raise InputError(f"result must be a result, such as flowsim.load gives, not {result!r}")
-    setup, inputs = result.setup, result.inputs
-    if isinstance(result, Training):
-        return _train_again(setup, flow or flow_of(setup), options)
-    if getattr(result, "asked", None):
-        replaced = {"flow": flow, "problem": problem}
-        return _call_again(inputs, {k: v for k, v in replaced.items() if v is not None} | options)
-    flow = flow or flow_of(setup)
-    problem = problem or problem_of(setup, flow)
-    options = setup.options | options
-    if row is None:
-        claim = claim_from_constants(inputs.get("claim"))
-        grid = dict(inputs.get("grid", ()))
-        return Job(inputs["action"], flow, problem, inputs["x0"], options, grid, claim).perform()
-    if not isinstance(result, Sweep):
-        raise InputError("row applies to a sweep only")
-    values, start = result.arguments(count("row", row, -len(result), len(result) - 1) % len(result))
-    plan, _ = planned(flow, problem, start, values, **options)
-    point = {name: value.item() for name, value in values.items()}
-    return Job("simulate", plan.flow_at(point), plan.problem_at(point), start, options).perform()

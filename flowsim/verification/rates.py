@@ -17,9 +17,9 @@ from flowsim.problems.base import Problem, checked_problem
 from flowsim.results.certificate import Certificate
 from flowsim.results.iterates import Iterates
 from flowsim.results.rate import RateReport
-from flowsim.results.record import recorded
 from flowsim.results.run import Status
 from flowsim.results.verdicts import Finding, MuSource, Verdict
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import DEFAULT_GTOL
 from flowsim.solvers.control import NOISE
 
@@ -49,7 +49,7 @@ def _check_rate(run: Iterates, gap: Array, rounding: Array, factors: Array) -> F
     return Finding(Verdict.HOLDS, f"f - f* shrinks that fast in all {run.k[-1]} steps.")
 
 
-@recorded
+@recorded()
 def linear_rate(
     method: Method | Mapping[str, Any],
     problem: Problem,

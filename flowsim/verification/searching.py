@@ -11,15 +11,15 @@ from flowsim.arguments import Array, InputError, count, number
 from flowsim.bounds import Claim, Inequality
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
-from flowsim.results.record import recorded
 from flowsim.results.report import Case, Report
 from flowsim.results.run import Status
 from flowsim.results.search import Growth, Search
 from flowsim.results.setup import Setup
 from flowsim.results.summary import snapped
 from flowsim.results.verdicts import Verdict
+from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import DEFAULT_RTOL as SEARCH_RTOL
-from flowsim.simulation.settings import checked_setup, problem_and_start
+from flowsim.simulation.settings import RUN_OPTIONS, checked_setup, problem_and_start
 from flowsim.simulation.single import run_from, unless_interrupted
 from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim
 from flowsim.verification.slowest import Explorer, trend
@@ -100,7 +100,7 @@ def _judged(
     return judge, obstacles
 
 
-@recorded
+@recorded(*RUN_OPTIONS)
 def worst_case(
     flow: Flow,
     problem: Problem | None = None,
