@@ -1,16 +1,16 @@
 """How flowsim compiles: once, into a cache keyed on all the compiled sources."""
 
-import hashlib
-import logging
+import threading
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-import platformdirs
 from llvmlite import ir
 from numba.core import event, types
 from numba.extending import intrinsic, register_jitable
+
+from flowsim.compiled.cache import CodeCache
+from flowsim.compiled.interrupts import ctrl_c_deferred
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -24,28 +24,35 @@ _OPTIONS = {
 }
 
 
-def _cache_directory() -> str:
-    """Numba notices edits to an entry point's own file only, so the name covers the rest."""
-    package = Path(__file__).parent.parent
-    digest = hashlib.sha256()
-    for files in ("compiled/*.py", "solvers/**/*.py", "simulation/kernels.py"):
-        for source in sorted(package.glob(files)):
-            digest.update(source.read_bytes())
-    root = numba.config.CACHE_DIR or platformdirs.user_cache_dir("flowsim")
-    return str(Path(root) / digest.hexdigest()[:16])
+class _BetweenPasses(event.Listener):
+    """Calls a function whenever Numba begins a pass of compilation in this thread."""
 
+    def __init__(self, function: Callable[[], None]) -> None:
+        self._function, self._thread = function, threading.current_thread()
 
-_CACHE_DIRECTORY = _cache_directory()
+    def on_start(self, started: Any) -> None:
+        if threading.current_thread() is self._thread:
+            self._function()
+
+    def on_end(self, ended: Any) -> None:
+        pass
 
 
 def entry(function: F) -> F:
     """Compile and cache a function that Python calls."""
-    users_directory = numba.config.CACHE_DIR
-    numba.config.CACHE_DIR = _CACHE_DIRECTORY  # read once, by the decorator
-    try:
-        return cast(F, numba.njit(cache=True, forceinline=False, **_OPTIONS)(function))
-    finally:
-        numba.config.CACHE_DIR = users_directory
+    dispatcher = numba.njit(forceinline=False, **_OPTIONS)(function)
+    dispatcher._cache, compile_or_load = CodeCache(function), dispatcher.compile
+
+    def interruptibly(signature: Any) -> Any:
+        # LLVM calls back into Python, where a KeyboardInterrupt is lost, and the code with it.
+        with (
+            ctrl_c_deferred() as deliver,
+            event.install_listener("numba:run_pass", _BetweenPasses(deliver)),
+        ):
+            return compile_or_load(signature)
+
+    dispatcher.compile = interruptibly
+    return cast(F, dispatcher)
 
 
 def kernel(function: F) -> F:
@@ -72,23 +79,3 @@ def call_address(_context: Any, address: Any, arguments: Any) -> Any:
         return context.get_dummy_value()
 
     return types.void(address, arguments), emit
-
-
-class _CompileNotice(event.Listener):
-    """Explains the wait, once. Numba sends the event only when its cache misses."""
-
-    given = False
-
-    def on_start(self, started: Any) -> None:
-        module = started.data["dispatcher"].py_func.__module__ or ""
-        if module.startswith("flowsim.") and not self.given:
-            self.given = True
-            logging.getLogger("flowsim").warning(
-                "flowsim is compiling its integrator. This happens once; later runs use the cache."
-            )
-
-    def on_end(self, ended: Any) -> None:
-        pass
-
-
-event.register("numba:compile", _CompileNotice())
