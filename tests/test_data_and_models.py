@@ -156,7 +156,8 @@ def test_a_training_scenario_equals_the_flags_and_the_library(folder, tmp_path, 
     ran = strict_json(flowsim(f"run {scenario} --json"))["net"]
     flags = "--flow gradient --hidden '' --data mnist --folder . --times 0,1 --weight-decay 0.1"
     assert ran == strict_json(flowsim(f"train {flags} --json --plot loss.png"))
-    assert ran == strict_json(flowsim("show results/net/net.npz --rerun --json"))
+    assert "--folder FOLDER" in flowsim("show results/net/net.npz --rerun").stderr
+    assert ran == strict_json(flowsim("show results/net/net.npz --rerun --folder . --json"))
     assert ran == strict_json(flowsim(f"run {scenario} --json"))["net"]
     assert strict_json(flowsim("show results/net/net.npz --verify --json"))["mu"] == 0.1
     model, loss = fs.model("mlp", (1, 28, 28), hidden=[]), torch.nn.functional.cross_entropy

@@ -79,7 +79,8 @@ RUNS = {
 
 @pytest.mark.parametrize("flags", RUNS)
 def test_runs(flags):
-    found = strict_json(flowsim(f"simulate {MILD} {flags} --json"))
+    exponents = [flag for flag in ("--p 3", "--q 1.5") if flag[:4] not in flags]
+    found = strict_json(flowsim(f"simulate {' '.join(exponents)} {flags} --json"))
     assert {key: found[key] for key in RUNS[flags]} == RUNS[flags]
 
 

@@ -14,8 +14,17 @@ import typer
 
 import flowsim as fs
 from flowsim.cli import analysis_flags as analyses
-from flowsim.cli.conduct import BAD_INPUT, conduct, exit_for, present, print_json, worker_pool
-from flowsim.cli.flags import Table, given, option, with_flags
+from flowsim.cli.conduct import (
+    BAD_INPUT,
+    check_panels,
+    conduct,
+    exit_for,
+    present,
+    unwritten_files,
+    worker_pool,
+)
+from flowsim.cli.console import prepare_console, remark, say, say_json
+from flowsim.cli.flags import StrictCommand, Table, given, option, with_flags
 from flowsim.cli.function_flags import (
     claim_table,
     flow_table,
@@ -27,6 +36,7 @@ from flowsim.cli.function_flags import (
     system_table,
 )
 from flowsim.cli.network_flags import network_table, race_table, training_table
+from flowsim.results.files import user_path
 
 _DYNAMICS = (flow_table, problem_table, system_table)
 _VERDICTS = (
@@ -86,6 +96,7 @@ def main() -> None:
     # Loading SymPy and Numba makes a million lasting objects, which Python would scan many times.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    prepare_console()
     app(prog_name="flowsim")
 
 
@@ -93,7 +104,7 @@ def _print_version(is_asked: bool) -> None:
     if is_asked:
         import importlib.metadata
 
-        print(importlib.metadata.version("flowsim"))
+        say(importlib.metadata.version("flowsim"))
         raise typer.Exit
 
 
@@ -105,16 +116,23 @@ def _load_python(
             "--python",
             help="First run this file, which registers your own flows, problems or solvers.",
             metavar="FILE",
-            exists=True,
-            dir_okay=False,
         ),
     ] = None,
     _version: Annotated[
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    for file in python or []:
+    for file in map(user_path, python or []):
+        if not file.is_file():
+            raise typer.BadParameter(f"there is no file {file}", param_hint="--python")
         runpy.run_path(str(file))
+
+
+def _expanded(flag: Any) -> Any:
+    """A shell leaves the ~ in --save=~/a.npz as it is."""
+    if isinstance(flag, list):
+        return list(map(_expanded, flag))
+    return user_path(flag) if isinstance(flag, Path) else flag
 
 
 def _command(name: str) -> Callable[[Callable[..., None]], Any]:
@@ -124,16 +142,14 @@ def _command(name: str) -> Callable[[Callable[..., None]], Any]:
         @functools.wraps(function)
         def reporting(**flags: Any) -> None:
             try:
-                function(**flags)
-            except BrokenPipeError:  # Typer ends quietly, as `| head` expects
-                raise
+                function(**{name: _expanded(flag) for name, flag in flags.items()})
             except (fs.InputError, OSError, ModuleNotFoundError) as error:
                 reason = vars(error).get("reason")  # a file is in the way
                 shown = f"{reason}; choose another name, or pass --overwrite" if reason else error
-                print(f"Error: {shown}", file=sys.stderr)
+                remark(f"Error: {shown}")
                 raise typer.Exit(BAD_INPUT) from None
 
-        return app.command(name)(reporting)
+        return app.command(name, cls=StrictCommand)(reporting)
 
     return register
 
@@ -263,6 +279,18 @@ _study_command(
 )
 
 
+def _remark_on_idle_flags(runs: list[Any], size: str | None, data: Path | None) -> None:
+    """They are no error, so that one command line serves every scenario."""
+    from flowsim.studies.scenario import reads_files
+
+    scenarios = [run.scenario for run in runs]
+    if size is not None and not any(scenario.has_sizes for scenario in scenarios):
+        remark("--size has no effect here: no sizes are defined.")
+    studies = [study for scenario in scenarios for study in scenario.studies.values()]
+    if data is not None and not any(map(reads_files, studies)):
+        remark("--data has no effect here: no study reads MNIST or CIFAR-10.")
+
+
 @_command("run")
 def run(
     file: Annotated[
@@ -289,20 +317,25 @@ def run(
     """
     from flowsim.studies.scenario_run import ScenarioRun
 
-    running, results = ScenarioRun(file, out, plot, overwrite, size, data, allow_python), {}
-    with worker_pool(workers, scheduler) as pool:
-        for name, result in running.results(pool, sys.stderr.isatty()):
-            results[name] = result
-            if not as_json:
-                print(f"== {name} ==\n{result}\n", flush=True)
-    if as_json:
-        print_json({name: result.to_dict() for name, result in results.items()})
-    for path in running.kept:
-        print(f"Kept the earlier {path}; pass --overwrite to replace it.", file=sys.stderr)
-    print(f"Results: {running.folder}", file=sys.stderr)
-    if running.figure.exists():
-        print(f"Figure: {running.figure}", file=sys.stderr)
-    raise exit_for(results.values())
+    with unwritten_files() as complain:
+        running = ScenarioRun(file, out, plot, overwrite, size, data, allow_python, complain)
+        _remark_on_idle_flags([running], size, data)
+        results = {}
+        try:
+            with worker_pool(workers, scheduler) as pool:
+                for name, result in running.results(pool, sys.stderr.isatty()):
+                    results[name] = result
+                    if not as_json:
+                        say(f"== {name} ==\n{result}\n", complain)
+        finally:
+            if as_json and results:
+                say_json({name: result.to_dict() for name, result in results.items()})
+        for path in running.kept:
+            remark(f"Kept the earlier {path}; pass --overwrite to replace it.")
+        remark(f"Results: {running.folder}")
+        if running.figure.exists():
+            remark(f"Figure: {running.figure}")
+        raise exit_for(results.values())
 
 
 @_command("figures")
@@ -318,20 +351,27 @@ def figures(
     """Draw each scenario's figure, running what results/ does not hold yet."""
     from flowsim.studies.scenario_run import ScenarioRun, rebuild_figure
 
-    runs = [ScenarioRun(file, None, None, overwrite, size, data, allow_python) for file in files]
-    for k, run in enumerate(runs):
-        if overwrite and run.folder in [earlier.folder for earlier in runs[:k]]:
-            run = ScenarioRun(
-                files[k], None, None, False, size, data, allow_python
-            )  # it shares them
-        for written in rebuild_figure(run, to, workers, sys.stderr.isatty()):
-            print(written, flush=True)
+    with unwritten_files() as complain:
+
+        def prepared(file: Path, replaces: bool) -> ScenarioRun:
+            return ScenarioRun(file, None, None, replaces, size, data, allow_python, complain)
+
+        runs = [prepared(file, overwrite) for file in files]
+        _remark_on_idle_flags(runs, size, data)
+        for k, run in enumerate(runs):
+            if overwrite and run.folder in [earlier.folder for earlier in runs[:k]]:
+                run = prepared(files[k], False)  # it shares their results
+            for written in rebuild_figure(run, to, workers, sys.stderr.isatty()):
+                say(written, complain)
 
 
 @_command("show")
 def show(
     file: Annotated[Path, typer.Argument(help="A stored result.", metavar="FILE")],
     rerun: Annotated[bool, option("--rerun", "Compute it again from its inputs.")] = False,
+    folder: Annotated[
+        Path | None, option("--folder", "Where a network's data are, for --rerun.", "FOLDER")
+    ] = None,
     check: Annotated[
         bool, option("--verify", "Hold a training run against its guarantee.")
     ] = False,
@@ -346,15 +386,20 @@ def show(
     from flowsim.studies.schema import check_plots
 
     result, files = fs.load(file), Files(None, csv, plot)
+    check_panels(panels, plot)
     check_plots(panels or [], result.inputs["action"], bool(result.inputs.get("grid")))
-    files._replace(result=file).check(overwrite)
-    result = fs.rerun(result) if rerun else result
-    if check:
-        if not isinstance(result, fs.Training) or any(files):
-            raise fs.InputError("--verify goes with a training run, and writes no files")
-        result = fs.verify(result)
-    present(result, files, panels, overwrite, result.to_dict() if as_json else None)
-    raise exit_for([result]) if check else typer.Exit(0)
+    if csv is not None and not isinstance(result, fs.Sweep):
+        raise fs.InputError("only a sweep has a CSV table")
+    if check and (not isinstance(result, fs.Training) or any(files)):
+        raise fs.InputError("--verify goes with a training run, and writes no files")
+    if folder is not None and not (rerun and isinstance(result, fs.Training | fs.Race)):
+        raise fs.InputError("--folder goes with --rerun of a training run or a race")
+    files.check(overwrite, source=file)
+    result = fs.rerun(result, **given(folder=folder)) if rerun else result
+    result = fs.verify(result) if check else result
+    with unwritten_files() as complain:
+        present(result, files, panels, overwrite, as_json, complain)
+        raise exit_for([result]) if check else typer.Exit(0)
 
 
 class Listing(StrEnum):
@@ -376,6 +421,6 @@ def list_names(
 
     groups = {title: rows for title, rows in listings().items() if only in (None, title)}
     if as_json:
-        print_json(groups)
+        say_json(groups)
     else:
-        print(as_text([part for title, rows in groups.items() for part in (title.title(), rows)]))
+        say(as_text([part for title, rows in groups.items() for part in (title.title(), rows)]))

@@ -1,9 +1,8 @@
 """Carrying out a study for the command: its workers, its output and its exit code."""
 
-import json
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import typer
 
 import flowsim as fs
+from flowsim.cli.console import remark, say, say_json
 from flowsim.cli.flags import Table
 from flowsim.cli.function_flags import completed
 
@@ -19,8 +19,20 @@ _VERDICT_CODES = {"holds": 0, "violated": 3, "inconclusive": 4, "not-applicable"
 _PRECEDENCE = [_INTERRUPTED, 5, 3, _FAILED_RUN, 4, 0]
 
 
-def print_json(data: Any) -> None:
-    print(json.dumps(data, indent=2, allow_nan=False))
+@contextmanager
+def unwritten_files() -> Iterator[Callable[[str], None]]:
+    """Collects what went wrong with files, and tells it last, where it is seen."""
+    complaints: list[str] = []
+    try:
+        yield complaints.append
+    except typer.Exit as ending:
+        if not complaints or ending.exit_code == _INTERRUPTED:
+            raise
+    finally:
+        for complaint in complaints:
+            remark(f"Error: {complaint}")
+    if complaints:
+        raise typer.Exit(BAD_INPUT)
 
 
 def _exit_code(result: Any) -> int:
@@ -57,17 +69,31 @@ def worker_pool(processes: int | None, scheduler: str | None) -> Iterator[Any]:
         yield client
 
 
-def present(result: Any, files: Any, kinds: list[str] | None, overwrite: bool, data: Any) -> None:
-    """Print ``data`` as JSON, or else the summary; and write the table and figure."""
+def check_panels(kinds: list[str] | None, figure: Path | None) -> None:
+    if kinds and figure is None:
+        raise fs.InputError("--panel goes with --plot FILE")
+
+
+def present(
+    result: Any,
+    files: Any,
+    kinds: list[str] | None,
+    overwrite: bool,
+    as_json: bool,
+    complain: Callable[[str], None],
+    **shown: Any,
+) -> None:
+    """Write the table and the figure; then print the result, whatever became of them."""
     from flowsim.studies.outputs import export
 
-    if data is None:
-        print(result)
-    else:
-        print_json(data)
-    export(
-        files, [(result, kind) for kind in kinds] if kinds else [(result, None)], None, overwrite
-    )
+    panels = [(result, kind) for kind in kinds] if kinds else [(result, None)]
+    try:
+        export(files, panels, None, overwrite, complain)
+    finally:
+        if as_json:
+            say_json(result.to_dict(**shown))
+        else:
+            say(result)
 
 
 def conduct(
@@ -83,18 +109,16 @@ def conduct(
 
     needs_flow = "flow" in kind_of(table).model_fields
     study, files = validated_study(completed(table, needs_flow)), Files(*paths)
-    if study.plots and files.figure is None:
-        raise fs.InputError("--panel goes with --plot FILE")
+    check_panels(study.plots, files.figure)
     # torchrun sets these. Each process trains, and the first one speaks.
     is_shared = study.action == "train" and int(os.environ.get("WORLD_SIZE", 1)) > 1
     task = Task(study.job(Path(), is_shared), files.result, overwrite)
     files.check(overwrite)
-    result: Any = task.perform(workers, sys.stderr.isatty())
-    if is_shared and os.environ["RANK"] != "0":
-        return
-    # Half a table or figure would stand in the way of the same command, when it resumes.
-    files = Files() if result.interrupted else files
-    present(
-        result, files, table.get("plots"), overwrite, result.to_dict(**shown) if as_json else None
-    )
-    raise exit_for([result])
+    with unwritten_files() as complain:
+        result: Any = task.perform(workers, sys.stderr.isatty(), complain)
+        if is_shared and os.environ["RANK"] != "0":
+            return
+        # Half a table or figure would stand in the way of the same command, when it resumes.
+        files = Files() if result.interrupted else files
+        present(result, files, table.get("plots"), overwrite, as_json, complain, **shown)
+        raise exit_for([result])

@@ -7,11 +7,23 @@ from collections.abc import Callable
 from typing import Any
 
 import typer
+from typer.core import TyperCommand
 
 import flowsim as fs
 
 Table = dict[str, Any]
 Command = Callable[..., None]
+
+
+class StrictCommand(TyperCommand):
+    """It refuses a second value for a flag that takes one, where Typer would keep the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        typed: list[Any] = self.make_parser(ctx).parse_args(list(args))[2]
+        for flag in typed:
+            if typed.count(flag) > 1 and not (flag.multiple or flag.is_flag):
+                ctx.fail(f"{flag.opts[0]} is given more than once, but {self.name} takes just one")
+        return super().parse_args(ctx, args)
 
 
 def option(flag: str, help: str, metavar: str | None = None) -> Any:
@@ -75,6 +87,13 @@ def given(**options: Any) -> Table:
     return {name: value for name, value in options.items() if value is not None}
 
 
+def joined(first: Table, second: Table) -> Table:
+    """Both tables, where ``|`` would drop what the first says of a key in the second."""
+    if key := next((key for key in first if key in second), None):
+        raise fs.InputError(f"{key} is given twice, as {second[key]!r} and as {first[key]!r}")
+    return first | second
+
+
 def with_flags(*tables: Callable[..., Table]) -> Callable[[Command], Command]:
     """Give a command these functions' flags, and their joint table as its first argument."""
     groups = {read: inspect.signature(read).parameters for read in tables}
@@ -89,7 +108,7 @@ def with_flags(*tables: Callable[..., Table]) -> Callable[[Command], Command]:
             table: Table = {}
             for read, group in groups.items():
                 for key, value in read(**{name: flags.pop(name) for name in group}).items():
-                    table[key] = table[key] | value if key in table else value
+                    table[key] = joined(table[key], value) if key in table else value
             command(table, **flags)
 
         wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
@@ -109,4 +128,4 @@ def _setting(_flag: str, text: str) -> Any:
 def entry(flag: str, text: str) -> Table:
     """A flow or a method, as NAME or NAME:KEY=VALUE,KEY=VALUE."""
     name, _, settings = text.partition(":")
-    return assignments(flag, names(settings), _setting) | {"name": name.strip()}
+    return joined(assignments(flag, names(settings), _setting), {"name": name.strip()})

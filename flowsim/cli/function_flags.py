@@ -1,5 +1,6 @@
 """The flags that name a flow, a problem or a system, a solver, and where to start."""
 
+import inspect
 from typing import Annotated
 
 import flowsim as fs
@@ -7,6 +8,7 @@ from flowsim.cli.flags import (
     Table,
     assignments,
     given,
+    joined,
     names,
     numbers,
     one_number,
@@ -30,7 +32,8 @@ def flow_table(
         option("--set", "Another parameter of the flow. May be repeated.", "NAME=NUMBER"),
     ] = None,
 ) -> Table:
-    chosen = assignments("--set", more, one_number) | given(name=flow, p=p, q=q, c1=c1, c2=c2, c=c)
+    named = given(name=flow, p=p, q=q, c1=c1, c2=c2, c=c)
+    chosen = joined(assignments("--set", more, one_number), named)
     return {"flow": {"name": "genflow"} | chosen} if chosen else {}
 
 
@@ -84,9 +87,10 @@ def problem_table(
         raise fs.InputError("give either --f FORMULA or --problem NAME")
     parameters = assignments("--param", param, one_number)
     objective = given(name=problem, formula=formula, A=matrix, b=vector)
-    objective |= parameters if problem else given(parameters=parameters or None)
     players = numbers("--maximize", maximize) if maximize and matrix else names(maximize)
-    return {"problem": objective | given(variables=names(variables), maximize=players, mu=mu)}
+    objective |= given(variables=names(variables), maximize=players, mu=mu)
+    own = parameters if problem else given(parameters=parameters or None)
+    return {"problem": joined(own, objective)}
 
 
 def system_table(
@@ -109,8 +113,27 @@ def system_table(
     return given(system=system or None)
 
 
+def _refuse_fixed_and_varied(table: Table) -> None:
+    """A value that --grid or --vary would replace, unless the flow or problem cannot do without."""
+    from flowsim.flows.registry import FLOWS
+    from flowsim.problems.catalogue import PROBLEMS
+
+    for flag in "grid", "vary":
+        for owner, builders in ("flow", FLOWS), ("problem", PROBLEMS):
+            fixed = table.get(owner, {})
+            if flag not in table or fixed.get("name") not in builders:
+                continue
+            for name, parameter in inspect.signature(builders[fixed["name"]]).parameters.items():
+                is_varied = name in table[flag] or f"{owner}.{name}" in table[flag]
+                if is_varied and name in fixed and parameter.default is not parameter.empty:
+                    raise fs.InputError(
+                        f"{name} is given twice, as {fixed[name]!r} and in --{flag}"
+                    )
+
+
 def completed(table: Table, needs_flow: bool) -> Table:
     """With the default flow, or with --param given to the system."""
+    _refuse_fixed_and_varied(table)
     problem = table.get("problem")
     if "system" in table:
         if "flow" in table or problem is None or set(problem) - {"parameters"}:

@@ -5,7 +5,17 @@ from typing import Annotated
 import typer
 
 import flowsim as fs
-from flowsim.cli.flags import Table, assignments, entry, given, numbers, one_number, option, values
+from flowsim.cli.flags import (
+    Table,
+    assignments,
+    entry,
+    given,
+    joined,
+    numbers,
+    one_number,
+    option,
+    values,
+)
 
 
 def network_table(
@@ -35,7 +45,7 @@ def network_table(
     widths = hidden and numbers("--hidden", hidden)
     network = given(name=model, activation=activation, hidden=[] if hidden == "" else widths)
     return given(
-        model=assignments("--param", param, one_number) | network,
+        model=joined(assignments("--param", param, one_number), network),
         data=given(name=data, folder=folder, samples=samples),
         weight_decay=weight_decay,
         device=device,

@@ -3,6 +3,7 @@
 import io
 import math
 import textwrap
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from flowsim.results.files import atomic_writer
 _PANEL_INCHES = (5.0, 3.9)
 # TrueType rather than Type 3 fonts, which journals refuse; and the same bytes from the same plot.
 _SETTINGS: Any = {"pdf.fonttype": 42, "svg.hashsalt": "flowsim"}
+_SETTINGS_LOCK = threading.Lock()  # they are the whole process's, so threads take turns
 _METADATA = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
@@ -38,9 +40,9 @@ def figure_of(panels: Sequence[tuple[Result, str | None]], title: str | None) ->
     return figure
 
 
-def save_figure(figure: Figure, file: Path, overwrite: bool) -> None:
+def save_figure(figure: Figure, file: Path, overwrite: bool = False) -> None:
     kind = file.suffix[1:].lower()
-    with matplotlib.rc_context(_SETTINGS), atomic_writer(file, overwrite) as stream:
+    with _SETTINGS_LOCK, matplotlib.rc_context(_SETTINGS), atomic_writer(file, overwrite) as stream:
         figure.savefig(stream, format=kind, dpi=130, metadata=_METADATA[kind])
 
 

@@ -8,11 +8,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from flowsim.arguments import Array
+from flowsim.results.printable import printable
 
 Row = dict[str, str]
 Summary = Sequence[str | list[Row]]  # paragraphs and tables
 
 MAX_ROWS = 12
+_ASCII_HEAD = "    \n    \n -- \n" + "    \n" * 5  # rich's SIMPLE_HEAD, with hyphens
 
 
 def number_text(value: float | None, digits: int = 7) -> str:
@@ -34,25 +36,27 @@ def exact_text(x: Array) -> str:
 
 
 def as_text(summary: Summary) -> str:
+    """Fit to print, whatever the encoding of standard output."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
     text = io.StringIO()
+    lines = box.SIMPLE_HEAD if printable("─") == "─" else box.Box(_ASCII_HEAD, ascii=True)
     console = Console(file=text, markup=False, emoji=False, color_system=None, force_jupyter=False)
     console.width = max(console.width, 100)  # a narrower table would split its numbers
     for block in summary:
         if isinstance(block, str):
-            console.print(block)
+            console.print(printable(block))
             continue
-        table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        table = Table(box=lines, pad_edge=False, collapse_padding=True)
         for heading in block[0]:
-            table.add_column(heading, overflow="fold")
+            table.add_column(printable(heading), overflow="fold")
         for row in block:
-            table.add_row(*row.values())
+            table.add_row(*map(printable, row.values()))
         console.print(table)
-    lines = (line.rstrip() for line in text.getvalue().splitlines())
-    return "\n".join(lines).replace("\n\n\n", "\n\n").strip("\n")
+    trimmed = (line.rstrip() for line in text.getvalue().splitlines())
+    return "\n".join(trimmed).replace("\n\n\n", "\n\n").strip("\n")
 
 
 def _html_row(cells: Sequence[str], tag: str) -> str:

@@ -158,7 +158,7 @@ class Sweep(Result):
                 text = io.StringIO()
                 header = [list(columns)] if first == 0 else []
                 csv.writer(text).writerows([*header, *zip(*cells, strict=True)])
-                stream.write(text.getvalue().encode())
+                stream.write(text.getvalue().encode(errors="backslashreplace"))
 
     def to_dict(self) -> dict[str, Any]:
         columns = self._columns(np.arange(len(self)))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from pydantic import Field
 
 from flowsim.arguments import InputError, look_up, under, unknown_name
+from flowsim.results.files import user_path
 from flowsim.studies.actions import STUDY_KEYS, kind_of, validated_study
 from flowsim.studies.schema import NAME_PATTERN, Study
 from flowsim.studies.tables import Table, validated
@@ -28,6 +29,7 @@ class Scenario(NamedTuple):
     title: str | None
     studies: dict[str, Study]  # by name
     folder: str  # for its results, by default
+    has_sizes: bool
 
 
 def bundled_scenarios() -> dict[str, Path]:
@@ -51,6 +53,11 @@ def _run_python(file: Path, is_allowed: bool) -> None:
     runpy.run_path(str(file))
 
 
+def reads_files(study: Any) -> bool:
+    """Whether it has a data set that comes from a folder."""
+    return "data" in type(study).model_fields and study.data.name in _DATA_FOLDERS
+
+
 def _study(
     own: dict[str, Any], shared: dict[str, Any], resized: dict[str, Any], data: Path | None
 ) -> Study:
@@ -62,7 +69,7 @@ def _study(
             are_tables = isinstance(value, dict) and isinstance(present, dict)
             table[key] = {**(present or {}), **value} if are_tables else value
     study: Any = validated_study(table)
-    if data is not None and "data" in keys and study.data.name in _DATA_FOLDERS:
+    if data is not None and reads_files(study):
         study.data.folder = str((data / _DATA_FOLDERS[study.data.name]).resolve())
     return study
 
@@ -111,6 +118,7 @@ def read_scenario(
             _Outline, {key: data.pop(key) for key in _Outline.model_fields if key in data}
         )
         if outline.python is not None:
-            _run_python(file.parent / outline.python, allow_python)
+            _run_python(file.parent / user_path(outline.python), allow_python)
         results = (outline.shares or file.stem) + (f"-{size}" if size and outline.sizes else "")
-        return Scenario(outline.title, _studies(outline, data, size, folder, file.stem), results)
+        studies = _studies(outline, data, size, folder, file.stem)
+        return Scenario(outline.title, studies, results, bool(outline.sizes))

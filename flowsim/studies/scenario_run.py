@@ -6,7 +6,8 @@ from typing import Any
 
 from flowsim.arguments import under
 from flowsim.results.base import Result
-from flowsim.results.files import FileName
+from flowsim.results.destination import Complain, Destination, warn
+from flowsim.results.files import FileName, user_path
 from flowsim.results.table import Sweep
 from flowsim.studies.outputs import Files, Task, export
 from flowsim.studies.scenario import read_scenario, scenario_file
@@ -24,13 +25,15 @@ class ScenarioRun:
         size: str | None = None,
         data: Path | None = None,
         allow_python: bool = False,
+        complain: Complain = warn,
     ) -> None:
+        """``complain`` is told of each file that could not be written. The others still are."""
         file = scenario_file(file)
         self.scenario, self._overwrite = read_scenario(file, size, data, allow_python), overwrite
         self.folder = Path("results", self.scenario.folder) if out is None else out
         self.figure = figure or self.folder / f"{file.stem}.png"
         self.kept: list[Path] = []
-        self._tasks = {}
+        self._tasks, self._complain = {}, complain
         for name, study in self.scenario.studies.items():
             with under(f"{file}: study {name!r}" if len(self.scenario.studies) > 1 else str(file)):
                 self._tasks[name] = Task(
@@ -49,7 +52,7 @@ class ScenarioRun:
 
     def performed(self, workers: Any, progress: bool) -> Iterator[tuple[str, Result]]:
         for name, task in self._tasks.items():
-            yield name, (result := task.perform(workers, progress))
+            yield name, (result := task.perform(workers, progress, self._complain))
             if result.interrupted:
                 return
 
@@ -69,17 +72,17 @@ class ScenarioRun:
         """Each as it is done; and the tables, animations and figure are written."""
         done: dict[str, Result] = {}
         for name, result in self.performed(workers, progress):
+            if isinstance(result, Sweep) and not result.interrupted:
+                table = Files(table=self._unless_there(self.folder / f"{name}.csv"))
+                export(table, [(result, None)], None, self._overwrite, self._complain)
             yield name, done.setdefault(name, result)
             if result.interrupted:
                 return
-            if isinstance(result, Sweep):
-                table = self._unless_there(self.folder / f"{name}.csv")
-                export(Files(table=table), [(result, None)], None, self._overwrite)
         for name, comparison in self.animated(done).items():
             if file := self._unless_there(self.folder / f"{name}.gif"):
-                comparison.animate(file, overwrite=self._overwrite)
+                Destination(file, self._overwrite, self._complain).finish(comparison.animate)
         figure = Files(figure=self._unless_there(self.figure))
-        export(figure, self.panels(done), self.scenario.title, self._overwrite)
+        export(figure, self.panels(done), self.scenario.title, self._overwrite, self._complain)
 
 
 def run_scenario(
@@ -94,8 +97,8 @@ def run_scenario(
     allow_python: bool = False,
 ) -> dict[str, Result]:
     """What ``flowsim run`` does, for a file or a bundled name. Returns the results by name."""
-    folder, sources = (None if path is None else Path(path) for path in (out, data))
-    run = ScenarioRun(Path(file), folder, None, overwrite, size, sources, allow_python)
+    folder, sources = (None if path is None else user_path(path) for path in (out, data))
+    run = ScenarioRun(user_path(file), folder, None, overwrite, size, sources, allow_python)
     return dict(run.results(workers, progress))
 
 

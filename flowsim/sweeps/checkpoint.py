@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from flowsim.results.container import same_tree
+from flowsim.results.destination import Destination
 from flowsim.results.files import FileInTheWay, FileName, Pacer
 from flowsim.results.reading import load
 from flowsim.results.run import Status
@@ -34,19 +35,21 @@ def _restore(file: FileName, sweep: Sweep, runner: ChunkRunner) -> None:
 class Checkpoint:
     def __init__(self, file: FileName, overwrite: bool, sweep: Sweep, runner: ChunkRunner) -> None:
         """Fills in the sweep's rows from the file, if that exists."""
-        self._file, self._sweep = file, sweep
-        self._pacer, self._is_current = Pacer(self.save), True
-        if Path(file).is_file() and not overwrite:
-            _restore(file, sweep, runner)
+        self._file, self._sweep = Destination.of(file, overwrite), sweep
+        self._pacer, self._is_current = Pacer(self._update), True
+        if Path(self._file).is_file() and not overwrite:
+            self._file.adopt()
+            _restore(self._file, sweep, runner)
         else:
-            sweep.save(file, overwrite=overwrite)
+            self._is_current = self._file.begin(sweep.save)
 
     def record(self, finished: int) -> None:
         """Note how many more rows are done, and save if it is time to."""
         self._is_current = self._is_current and not finished
         self._pacer.save_if_due()
 
-    def save(self) -> None:
-        if not self._is_current:
-            self._sweep.save(self._file, overwrite=True)
-            self._is_current = True
+    def _update(self) -> None:
+        self._is_current = self._is_current or self._file.update(self._sweep.save)
+
+    def finish(self) -> None:
+        self._file.finish(None if self._is_current else self._sweep.save)

@@ -7,12 +7,12 @@ import time
 from typing import Any, NamedTuple
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from flowsim.arguments import Array
 from flowsim.results.run import Status
 from flowsim.results.table import Indices, Rows, Sweep, empty_row, row_of, row_type
 from flowsim.simulation.single import run_from
+from flowsim.sweeps.blas import one_blas_thread
 from flowsim.sweeps.plan import Plan
 
 CHUNK_SECONDS = 0.25  # about as much as Ctrl-C can lose
@@ -50,9 +50,6 @@ def agree(first: Rows, second: Rows, rtol: float) -> bool:
     )
 
 
-_libraries = functools.cache(ThreadpoolController)
-
-
 class ChunkRunner:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
@@ -71,7 +68,7 @@ class ChunkRunner:
     def __call__(self, chunk: Chunk) -> Batch:
         rows, errors, began, interrupted = [], {}, time.perf_counter(), True
         # One BLAS thread: workers would compete, and a row's rounding would depend on their number.
-        with contextlib.suppress(KeyboardInterrupt), _libraries().limit(limits=1):
+        with contextlib.suppress(KeyboardInterrupt), one_blas_thread():
             for k, index in enumerate(chunk.indices.tolist()):
                 try:
                     rows.append(self._row(chunk, k))

@@ -1,6 +1,10 @@
 """Where chunks run when not in this process: on the local cores, or on a Dask cluster."""
 
+import contextlib
+import multiprocessing
+import os
 import signal
+import threading
 from concurrent.futures import Executor
 from typing import Any
 
@@ -9,9 +13,16 @@ import loky
 from flowsim.arguments import InputError, count
 
 
-def _ignore_ctrl_c() -> None:
-    """The terminal sends it to the workers too, but the parent decides when they stop."""
+def _end_with_parent(lifeline: Any) -> None:
+    with contextlib.suppress(EOFError, OSError):
+        lifeline.recv_bytes()  # nothing is ever sent: it ends when the parent's end closes
+    os._exit(1)
+
+
+def _prepare_worker(lifeline: Any) -> None:
+    # The terminal sends Ctrl-C to the workers too, but the parent decides when they stop.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, args=(lifeline,), daemon=True).start()
 
 
 class LocalPool:
@@ -24,11 +35,15 @@ class LocalPool:
         return self._processes
 
     def open(self) -> Executor:
-        # The timeout ends idle workers whose parent was killed.
-        return loky.ProcessPoolExecutor(self._processes, timeout=20, initializer=_ignore_ctrl_c)
+        self._lifeline = multiprocessing.Pipe(duplex=False)
+        return loky.ProcessPoolExecutor(
+            self._processes, initializer=_prepare_worker, initargs=self._lifeline[:1]
+        )
 
     def close(self, executor: Any) -> None:
         executor.shutdown(kill_workers=True)
+        for end in self._lifeline:
+            end.close()
 
 
 class DaskPool:

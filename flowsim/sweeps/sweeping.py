@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from typing import Any
 
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
@@ -17,6 +16,7 @@ from flowsim.sweeps.chunks import ChunkRunner
 from flowsim.sweeps.dispatch import Dispatcher, NotPortable
 from flowsim.sweeps.plan import planned
 from flowsim.sweeps.pools import LocalPool, Pool, choose_pool
+from flowsim.sweeps.progress import ProgressBar
 
 _WORTH_WORKERS = 5.0  # seconds of work: while workers start, they slow this process
 
@@ -57,6 +57,7 @@ def sweep(
         grid: Values for parameters of the flow or problem, as in ``{"p": [3, 10]}``.
         workers: A number of local processes, or a Dask ``Client``. By default all local cores.
         checkpoint: A result file to keep up to date. If it exists, the sweep resumes from it.
+            If the disk fills, the sweep warns, goes on, and returns its rows.
         overwrite: Start afresh, and replace that file.
         progress: Show a progress bar.
         options: Those of `simulate`.
@@ -73,12 +74,13 @@ def sweep(
 
     dispatcher = Dispatcher(plan, result, runner, report)
     resumed = len(result) - dispatcher.unfinished
-    with tqdm(total=len(result), initial=resumed, unit=" runs", disable=not progress) as bar:
+    bar = ProgressBar(total=len(result), initial=resumed, unit=" runs", disable=not progress)
+    with bar:
         try:
             _run(dispatcher, pool, workers is None)
         except KeyboardInterrupt:
             pass
         finally:
             if store is not None:
-                store.save()
+                store.finish()
     return result
