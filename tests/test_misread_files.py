@@ -72,6 +72,8 @@ def test_a_header_that_does_not_name_the_variables(header):
         ("# y,x\nV1,V2\n" + SWAPPED, "line 1 speaks of the variables"),
         (pd.Series({"y": 1.5, "x": 2}).to_csv(), "transpose"),
         ("x\n1\n2\n", "variables are x, y"),
+        ("y;x\n1;2\n", "line 2: separate cells with commas"),
+        ("My starts,\ny,x\n1,2\n", "line 2.*delete any title"),
     ],
 )
 def test_other_starts_in_doubt(text, cause):
@@ -96,7 +98,8 @@ def test_named_starts_on_each_interface(starts_by, header):
 
 
 def test_the_command_refuses_strange_names_until_they_are_chosen():
-    refused = flowsim(f"simulate --f {FORMULA} --x0 {saved('b,a' + chr(10) + '-2,1.5')}")
+    saved("b,a\n-2,1.5\n")
+    refused = flowsim(f"simulate --f {FORMULA} --x0 a.csv")
     assert (refused.exit_code, "variables are x, y" in refused.stderr) == (2, True)
     assert starts_by_command("a.csv:a,b") == [1.5, -2]
 
@@ -145,6 +148,7 @@ def test_tables_in_doubt(text, doubt):
     [
         ('a,note\n1,"5 inch\n2,fine\n', "line 2.*close every quote"),
         ("t,a\n1,2\n#3,4\n", "line 3 may be data or a comment"),
+        ("t,a\n# old run, 3\n1,2\n", "line 2 may be data or a comment"),
         ("who,a\nAnn,2\nBob,3\nTotal,5\n", "line 4 may be data, or a total"),
     ],
 )
@@ -258,7 +262,7 @@ def test_a_large_table_takes_about_the_memory_of_its_array(kind):
     row = np.arange(51) + 0.5
     saved((",".join(map(str, row)) + "\n") * 10_000)
     np.save("a.npy", expected := np.tile(row, (10_000, 1)))
-    read = fs.read_array
+    read = fs.read_array  # whose import is not to be counted
     tracemalloc.start()
     try:
         found = read(f"a.{kind}")

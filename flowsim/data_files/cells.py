@@ -10,6 +10,7 @@ from flowsim.arguments import InputError
 # What R, databases and spreadsheets write for a value that they lack.
 _MISSING = re.compile(r"NA|N/A|n/a|<NA>|NULL|null|None|#N/A|#NV|#[A-Z/0]+[!?]|##+|[-–—.?]")
 _SPACE_AFTER_QUOTE = re.compile(r'"[ \t]+(?=[,\r\n]|$)')
+COMMAS = "separate cells with commas, and write numbers as 1234.5"
 COMMENT_MARK = re.compile(r"(#+|%+|//)\s*")
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from flowsim.arguments import InputError, look_up
 from flowsim.data_files.cells import (
+    COMMAS,
     Row,
     are_names,
     counts_from,
@@ -77,6 +78,19 @@ def _check_first_row(rows: list[Row], filled: list[int], variables: Sequence[str
             f"line {rows[0].line} may be data, or the numbers of the columns, as pandas writes "
             f"them; if it is data, write {first[0]} as {first[0]}.0, and if not, delete it "
             "or save with header=False"
+        )
+
+
+def _check_header(header: Row, below: Row) -> None:
+    """Before a title, or a whole line that was not split, is taken for names."""
+    if any(
+        mark in "".join(header.cells) and mark in "".join(below.cells) for mark in ";\t"
+    ) and all(number(cell) is None for cell in below.cells):
+        raise InputError(f"line {below.line}: {COMMAS}")
+    if are_names(below.cells):
+        raise InputError(
+            f"line {below.line} holds no number, and only the first row may hold names; "
+            "delete any title or row of units, or begin it with '# '"
         )
 
 
@@ -153,6 +167,8 @@ def layout_of(comments: list[Row], rows: list[Row], request: Request) -> Layout:
         filled = sorted({*filled, *(k for k, name in enumerate(header.cells) if name)})
     if not rows:
         raise InputError("it holds no numbers")
+    if header is first:
+        _check_header(header, rows[0])
     if header is None:
         if request.names:
             raise InputError(f"line {first.line} holds no names of columns to choose from")

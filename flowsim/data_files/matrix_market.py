@@ -5,7 +5,6 @@ of a number or a line that it understands, drop the rest, and fill a short trian
 """
 
 import itertools
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -36,11 +35,8 @@ def _entries(stream: TextIO, width: int) -> Array:
         return np.loadtxt(rows, comments="%", ndmin=2)[1:]
     except ValueError:
         wanted = ("a number", "a row and a column", "a row, a column and a number")[width - 1]
-        cause = "write numbers as 1234.5" if text.endswith("\n") else "it may be cut short"
-        damage = "" if re.search(r"\d,\d", text) else "it is damaged: "
-        raise InputError(
-            f"{damage}line {place} must hold just {wanted}, not {text.strip()[:80]!r}; {cause}"
-        ) from None
+        fault = f"line {place} must hold just {wanted}, not {text.strip()[:80]!r}"
+        raise InputError(f"{fault}; write numbers as 1234.5 or 1.2345e3") from None
 
 
 def _from_columns(values: Array, shape: tuple[int, int], sign: int) -> Array:

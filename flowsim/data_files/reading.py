@@ -59,7 +59,7 @@ def _read(file: FileName, request: Request) -> Matrix:
         if request.names and kind in (".npy", ".mtx"):
             raise InputError("this kind of file has no names to choose from")
         try:
-            path.stat()
+            path.stat()  # a missing file is no damaged one
             found = reader(path, request)
         except (InputError, MemoryError, FileNotFoundError, PermissionError):
             raise

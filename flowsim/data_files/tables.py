@@ -11,6 +11,7 @@ import numpy as np
 
 from flowsim.arguments import Array, InputError
 from flowsim.data_files.cells import (
+    COMMAS,
     COMMENT_MARK,
     Row,
     is_comment,
@@ -23,6 +24,7 @@ from flowsim.data_files.layout import Layout, layout_of, uneven
 from flowsim.data_files.request import Request, check_size
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 6, 10_000  # the layout is judged from at least as many
+_REMARKS = ("# ", "% ", "// ")
 _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _R_LABEL = re.compile(r'"\d+",[^"]+')  # R quotes its row names, and not its numbers
 
@@ -46,14 +48,14 @@ def _head(rows: Iterator[Row]) -> tuple[list[Row], list[Row]]:
 
 def _is_remark(cells: list[str]) -> bool:
     """Among the data a comment needs a space after its mark, unlike a spreadsheet's errors."""
-    return cells[0].startswith(("# ", "% ", "// ")) and is_comment(cells)
+    return cells[0].startswith(_REMARKS) and is_comment(cells)
 
 
 def _bad_cell(line: int, cell: str) -> InputError:
     if number(cell) is not None:
         return InputError(f"line {line}: its data must be finite, not {cell!r}")
     if re.search(r"[;\t]|\d[, ]+-?\d", cell):
-        advice = "separate cells with commas, and write numbers as 1234.5"
+        advice = COMMAS
     else:
         advice = "only the first row may hold names, and no cell may be empty"
     return InputError(f"line {line}: {cell[:80]!r} is not a number; {advice}")
@@ -70,15 +72,14 @@ def _numbers(rows: Iterable[Row], layout: Layout, ignores_spare: bool) -> Array:
     values, columns = array.array("d"), layout.columns
     width, needed = len(layout.first.cells), layout.filled[-1] + 1
     spare = [] if ignores_spare else sorted(set(range(width)) - set(layout.filled))
+    starts_with_numbers = any(number(cells[0]) is not None for _, cells in layout.rows)
     for row in rows:
         line, cells = row
         if COMMENT_MARK.match(cells[0]):
             if _is_remark(cells):
                 continue
-            if (
-                number(uncommented(cells[0])) is not None
-                and number(layout.rows[0].cells[0]) is not None
-            ):
+            is_meant = cells[0].startswith(_REMARKS) or number(uncommented(cells[0])) is not None
+            if is_meant and starts_with_numbers:
                 raise InputError(f"line {line} may be data or a comment; delete it, or its mark")
         if len(cells) != width and (len(cells) < needed or "".join(cells[width:]).strip()):
             raise uneven(row, layout.first)
@@ -93,8 +94,11 @@ def _numbers(rows: Iterable[Row], layout: Layout, ignores_spare: bool) -> Array:
             numbers = list(_careful_numbers(line, chosen))
         values.fromlist(numbers)
         check_size(len(values))
-    if _TOTAL.fullmatch(label := cells[layout.filled[0]].strip() if len(cells) >= needed else ""):
-        raise InputError(f"line {line} may be data, or a total; delete it, or rename {label!r}")
+        last = row
+    if _TOTAL.fullmatch(label := last.cells[layout.filled[0]].strip()):
+        raise InputError(
+            f"line {last.line} may be data, or a total; delete it, or rename {label!r}"
+        )
     return np.frombuffer(values).reshape(-1, len(columns))
 
 
