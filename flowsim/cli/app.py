@@ -35,6 +35,7 @@ from flowsim.cli.function_flags import (
     start_table,
     system_table,
 )
+from flowsim.cli.idle_flags import remark_on_idle_flags
 from flowsim.cli.network_flags import network_table, race_table, training_table
 from flowsim.results.files import user_path
 
@@ -279,18 +280,6 @@ _study_command(
 )
 
 
-def _remark_on_idle_flags(runs: list[Any], size: str | None, data: Path | None) -> None:
-    """They are no error, so that one command line serves every scenario."""
-    from flowsim.studies.scenario import reads_files
-
-    scenarios = [run.scenario for run in runs]
-    if size is not None and not any(scenario.has_sizes for scenario in scenarios):
-        remark("--size has no effect here: no sizes are defined.")
-    studies = [study for scenario in scenarios for study in scenario.studies.values()]
-    if data is not None and not any(map(reads_files, studies)):
-        remark("--data has no effect here: no study reads MNIST or CIFAR-10.")
-
-
 @_command("run")
 def run(
     file: Annotated[
@@ -319,7 +308,7 @@ def run(
 
     with unwritten_files() as complain:
         running = ScenarioRun(file, out, plot, overwrite, size, data, allow_python, complain)
-        _remark_on_idle_flags([running], size, data)
+        remark_on_idle_flags([running.scenario], size, data)
         results = {}
         try:
             with worker_pool(workers, scheduler) as pool:
@@ -357,7 +346,7 @@ def figures(
             return ScenarioRun(file, None, None, replaces, size, data, allow_python, complain)
 
         runs = [prepared(file, overwrite) for file in files]
-        _remark_on_idle_flags(runs, size, data)
+        remark_on_idle_flags([run.scenario for run in runs], size, data)
         for k, run in enumerate(runs):
             if overwrite and run.folder in [earlier.folder for earlier in runs[:k]]:
                 run = prepared(files[k], False)  # it shares their results

@@ -13,6 +13,7 @@ import flowsim as fs
 from flowsim.cli.console import remark, say, say_json
 from flowsim.cli.flags import Table
 from flowsim.cli.function_flags import completed
+from flowsim.cli.idle_flags import refuse_idle_flags
 
 BAD_INPUT, _FAILED_RUN, _INTERRUPTED = 2, 6, 130
 _VERDICT_CODES = {"holds": 0, "violated": 3, "inconclusive": 4, "not-applicable": 5}
@@ -109,6 +110,7 @@ def conduct(
 
     needs_flow = "flow" in kind_of(table).model_fields
     study, files = validated_study(completed(table, needs_flow)), Files(*paths)
+    refuse_idle_flags(table)
     check_panels(study.plots, files.figure)
     # torchrun sets these. Each process trains, and the first one speaks.
     is_shared = study.action == "train" and int(os.environ.get("WORLD_SIZE", 1)) > 1

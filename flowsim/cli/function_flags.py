@@ -1,6 +1,5 @@
 """The flags that name a flow, a problem or a system, a solver, and where to start."""
 
-import inspect
 from typing import Annotated
 
 import flowsim as fs
@@ -113,27 +112,8 @@ def system_table(
     return given(system=system or None)
 
 
-def _refuse_fixed_and_varied(table: Table) -> None:
-    """A value that --grid or --vary would replace, unless the flow or problem cannot do without."""
-    from flowsim.flows.registry import FLOWS
-    from flowsim.problems.catalogue import PROBLEMS
-
-    for flag in "grid", "vary":
-        for owner, builders in ("flow", FLOWS), ("problem", PROBLEMS):
-            fixed = table.get(owner, {})
-            if flag not in table or fixed.get("name") not in builders:
-                continue
-            for name, parameter in inspect.signature(builders[fixed["name"]]).parameters.items():
-                is_varied = name in table[flag] or f"{owner}.{name}" in table[flag]
-                if is_varied and name in fixed and parameter.default is not parameter.empty:
-                    raise fs.InputError(
-                        f"{name} is given twice, as {fixed[name]!r} and in --{flag}"
-                    )
-
-
 def completed(table: Table, needs_flow: bool) -> Table:
     """With the default flow, or with --param given to the system."""
-    _refuse_fixed_and_varied(table)
     problem = table.get("problem")
     if "system" in table:
         if "flow" in table or problem is None or set(problem) - {"parameters"}:

@@ -85,7 +85,7 @@ class Dispatcher:
         """If it ``helps``, this process goes on with the rows until a worker is ready."""
         try:
             plan = cloudpickle.dumps(self._plan)
-        except (TypeError, ValueError, pickle.PicklingError) as error:
+        except (AttributeError, TypeError, ValueError, pickle.PicklingError) as error:
             raise NotPortable(error) from None
         for restarts_left in range(_RESTARTS, -1, -1):
             executor = pool.open()
