@@ -143,7 +143,7 @@ def test_badly_scaled_curvatures():
 
 def test_rank_deficient_least_squares():
     rng = np.random.default_rng(1)
-    a, b = rng.normal(size=(8, 3)) @ rng.normal(size=(3, 5)), rng.normal(size=8)
+    a, b = rng.integers(-9, 10, (8, 3)) @ rng.integers(-9, 10, (3, 5)), rng.normal(size=8)
     report = fs.verify(GENFLOW, fs.problem("least-squares", A=a, b=b), np.arange(5))
     assert (report.verdict, report.mu) == ("holds", approx(np.linalg.svd(a)[1][2] ** 2))
 

@@ -84,6 +84,8 @@ def design(
         raise InputError("design needs a fixed-time flow with the gains c1 and c2, such as genflow")
     if (mu := problem.mu) is None or (n := problem.dimension) is None:
         first = worst_case(flow, problem, **options)
+        if first.interrupted:
+            raise KeyboardInterrupt
         if first.mu is None or first.verdict == Verdict.NOT_APPLICABLE:
             raise InputError(f"no gains can guarantee a time here. {first.message}")
         mu, n = first.mu, first.runs[0].dimension
@@ -92,11 +94,12 @@ def design(
     tuned = shaped.varied({c: _rounded_up(shaped.parameters[c] * bound / time) for c in _GAINS})
     report = worst_case(tuned, problem, **options)
     rtol = report.setup.options["rtol"]
+    punctuality = worst(check_bound(run, "budget", time, rtol) for run in report.runs)
     return Design(
         setup=report.setup,
         time=time,
         parameters=dict(tuned.parameters),
         bound=name,
         confirmation=report,
-        punctuality=worst(check_bound(run, "budget", time, rtol) for run in report.runs),
+        punctuality=report.findings["time"] if report.interrupted else punctuality,
     )

@@ -70,8 +70,12 @@ def _bound(flow: Flow, problem: Problem, rest: Array, size: float) -> float | No
     is_descent = flow.field is descend or flow.field is momentum_field
     if not (guarantee and guarantee.proved and guarantee.needs == "pl" and is_descent):
         return None
-    mu = problem.mu or global_curvature(problem, Player.whole(len(rest)), rest) or 0.0
-    if mu <= 0 or problem.maximize:
+    if problem.maximize or problem.facts.no_mu:
+        return None
+    curvature = global_curvature(problem, Player.whole(len(rest)), rest) or 0.0
+    mu = problem.stated_mu or problem.facts.proved_mu or curvature
+    # Along a valley of minimisers, a run may drift any distance from its point of rest.
+    if mu <= 0 or (problem.is_quadratic(len(rest)) and curvature <= 0):
         return None
     m = min(1, mu) if flow.blocks else mu
     return _balance(flow.law, len(rest) * (1 + len(flow.blocks)), size) / math.sqrt(m * mu)

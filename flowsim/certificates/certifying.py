@@ -9,15 +9,19 @@ from numpy.typing import ArrayLike
 from flowsim.arguments import Array, InputError, array, count, number
 from flowsim.certificates import constants
 from flowsim.certificates.constants import Effort
+from flowsim.certificates.domain import beside_gaps, may_have_gap, off_the_poles
 from flowsim.certificates.estimates import PlSearch, curvature_at, players, scatter
 from flowsim.certificates.sublevels import enclosing
 from flowsim.problems.base import Problem, checked_problem
-from flowsim.results.certificate import Certificate, Constant
+from flowsim.results.certificate import Certificate, Constant, bound_text
 from flowsim.results.region import Region
 from flowsim.results.summary import exact_text
 from flowsim.results.verdicts import Finding, Verdict
 from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import problem_setup
+
+_WIDEST = 1e307  # a side's length must not overflow
+_GAP = " The formula may have a pole or a gap in its domain here; give a box that leaves it out."
 
 
 def checked_box(problem: Problem, box: ArrayLike | None, centre: ArrayLike | None) -> Region:
@@ -32,11 +36,13 @@ def checked_box(problem: Problem, box: ArrayLike | None, centre: ArrayLike | Non
         raise InputError(
             f"box must be (low, high) with low < high, or such a pair for each of {n} variables"
         )
+    if np.abs(sides).max() > _WIDEST:
+        raise InputError(f"box must lie within ±{_WIDEST:g}")
     return Region(*np.broadcast_to(sides, (n, 2)).T.copy())
 
 
-def _finding(name: str, constant: Constant, stated: float | None) -> Finding:
-    """L is an upper bound, and the others are lower ones."""
+def _finding(name: str, constant: Constant, stated: float | None, slack: float = 0.0) -> Finding:
+    """L is an upper bound, and the others are lower ones. ``slack`` is as in `Facts`."""
     (proved, seen, point), sign = constant, -1 if name == "L" else 1
     safe, unsafe = (">=", "<=")[::sign]
     needs = f"at x = {exact_text(point)} it needs {name} {unsafe} {seen:.6g}"
@@ -45,10 +51,28 @@ def _finding(name: str, constant: Constant, stated: float | None) -> Finding:
         return Finding(Verdict.VIOLATED, message, point=point, margin=(seen / stated) ** sign)
     if seen <= 0 < sign:
         return Finding(Verdict.NOT_APPLICABLE, f"No {name} exists: {needs}.", point=point)
-    if proved is not None and (stated is None or sign * (stated - proved) <= 1e-12 * stated):
-        return Finding(Verdict.HOLDS, f"{name} {safe} {stated or proved:.6g} is proved.")
+    if proved is not None and (
+        stated is None or sign * (stated - proved) <= (1e-12 + slack) * stated
+    ):
+        return Finding(
+            Verdict.HOLDS, f"{name} {safe} {bound_text(stated or proved, sign)} is proved."
+        )
     message = f"{name} = {stated or seen:.6g} is not proved, but a search found nothing against it."
     return Finding(Verdict.INCONCLUSIVE, message, point=point)
+
+
+def _mu_finding(problem: Problem, region: Region, mu: Constant, near: Array) -> Finding:
+    facts = problem.facts
+    found = _finding("mu", mu, problem.stated_mu, facts.mu_slack)
+    is_refuted = found.verdict == Verdict.VIOLATED
+    if facts.no_mu and not region.is_bounded and not is_refuted:
+        return Finding(Verdict.NOT_APPLICABLE, f"No mu exists: {facts.no_mu}.")
+    if found.verdict != Verdict.INCONCLUSIVE:
+        return found
+    if facts.doubt:
+        return found._replace(message=f"{found.message} It is in doubt, as {facts.doubt}.")
+    has_gap = may_have_gap(problem, region.low, region.high, near)
+    return found._replace(message=found.message + _GAP) if has_gap else found
 
 
 def _profile(function: Callable[[Array], float], centre: Array, tightest: Array) -> Array:
@@ -92,6 +116,7 @@ def certify(
     middle = (region.low + region.high) / 2 if region.is_bounded else np.zeros(n)
     near = problem.guess(centre, middle)
     with np.errstate(all="ignore"):  # searches stray outside the domain
+        region = off_the_poles(problem, region)
         if level is not None:
             if problem.maximize:
                 raise InputError("a game has no sublevel sets; give a box")
@@ -101,10 +126,8 @@ def certify(
                 raise InputError(f"level must exceed the least value, {problem.value(near):.6g}")
             around = region if region.is_bounded else enclosing(problem, level, near, near[None])
             region = around._replace(level=level)
-        points, for_mu = (
-            scatter(problem, region, [near]),
-            effort._replace(stated=stated or -math.inf),
-        )
+        points = np.vstack([scatter(problem, region, [near]), beside_gaps(problem, region, near)])
+        for_mu = effort._replace(stated=stated or -math.inf)
         if problem.maximize:
             sides = players(problem, n)
             found = {
@@ -113,6 +136,7 @@ def certify(
             }
             weakest = min(found, key=lambda name: found[name].seen)
             least = min(constant.proved or 0 for constant in found.values())
+            least = max(least, problem.facts.proved_mu or 0)
             found = {"mu": found[weakest]._replace(proved=least or None)} | found
             function = curvature_at(problem, region, sides[weakest])
         else:
@@ -122,9 +146,7 @@ def certify(
         for_l = effort._replace(stated=claimed or math.inf)
         found["L"] = constants.smoothness(problem, region, points, for_l)
         profile = _profile(function, near, found["mu"].point)
-    findings = {"mu": _finding("mu", found["mu"], stated)}
-    if problem.facts.no_mu and not region.is_bounded and not stated:
-        findings["mu"] = Finding(Verdict.NOT_APPLICABLE, f"No mu exists: {problem.facts.no_mu}.")
+        findings = {"mu": _mu_finding(problem, region, found["mu"], near)}
     findings |= {"L": _finding("L", found["L"], claimed)} if claimed else {}
     return Certificate(
         setup=problem_setup(problem, n),

@@ -19,6 +19,7 @@ from flowsim.certificates.estimates import (
     least_of,
 )
 from flowsim.problems.base import Problem
+from flowsim.problems.eigenvalues import eigenvalue_floor
 from flowsim.results.certificate import Constant
 from flowsim.results.region import Region
 
@@ -59,12 +60,14 @@ def curvature(
     """The least curvature that the player has."""
     n, function = points.shape[1], curvature_at(problem, region, player)
     known = problem.facts.curvature
+    proved = -math.inf if known is None else known[0] if player.sign > 0 else -known[1]
     if problem.is_quadratic(n):
         own = player.own(problem.hessian(points[0]))
-        least = float(np.linalg.eigvalsh(own)[0])
-        return Constant(least - 1e-15 * (n - 1) * float(np.abs(own).max()), least, points[0])
+        if known is None:
+            proved = eigenvalue_floor(own, is_rounded=True)
+        least = max(float(np.linalg.eigvalsh(own)[0]), proved)
+        return Constant(proved if math.isfinite(proved) else None, least, points[0])
     aim = _Aim(function, least_of(function, points, effort.boxes > _UNBOUNDED_BOXES), effort)
-    proved = -math.inf if known is None else known[0] if player.sign > 0 else -known[1]
     if problem.value_tape is not None:
         bound = functools.partial(Enclosures(problem, n, region.level).curvature, player)
         proved = max(proved, _proved(bound, region, points[0], aim, effort))
@@ -97,14 +100,15 @@ def global_curvature(problem: Problem, player: Player, near: Array) -> float | N
 def pl_constant(problem: Problem, region: Region, search: PlSearch, effort: Effort) -> Constant:
     """Zero is seen at a critical point above f*."""
     facts, aim = problem.facts, _Aim(search.ratio, search.least(), effort)
-    if search.is_stationary_above(aim.seen.point):
+    if facts.proved_mu is None and search.is_stationary_above(aim.seen.point):
         return Constant(None, 0.0, critical_point_near(problem, aim.seen.point))
     n, x = len(region.low), critical_point_near(problem, search.solution)
-    proofs = [facts.mu if facts.doubt is None else None]
+    proofs = [facts.proved_mu]
     if x is not None:
         proofs.append(global_curvature(problem, Player.whole(n), x))
     is_open = max(filter(None, proofs), default=0) < aim.value < math.inf
-    if is_open and x is not None and region.is_bounded and problem.value_tape is not None:
+    is_lowest = x is not None and not search.is_above(x)  # the proof takes f* from there
+    if is_open and is_lowest and region.is_bounded and problem.value_tape is not None:
         enclosures = Enclosures(problem, n, region.level)
         if (rest := enclosures.minimiser(x)) is not None:
             bound = lambda *box: enclosures.pl_ratio(rest, aim.value * (1 + 1e-9), *box)  # noqa: E731

@@ -1,10 +1,10 @@
 """Bounds on a formula's value, curvature and PL ratio, that hold throughout a box."""
 
+import contextlib
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
-from mpmath import iv
 
 from flowsim.arguments import Array
 from flowsim.certificates.estimates import Player
@@ -14,9 +14,11 @@ from flowsim.certificates.intervals import (
     OutsideDomain,
     ends,
     interval_box,
+    iv,
 )
 from flowsim.compiled.tape import Tape
 from flowsim.problems.base import Problem
+from flowsim.problems.eigenvalues import floor_between
 
 
 class Minimiser(NamedTuple):
@@ -25,19 +27,6 @@ class Minimiser(NamedTuple):
     low: Array
     high: Array
     value: Interval
-
-
-def _least_eigenvalue(low: Array, high: Array) -> float:
-    """Of every symmetric matrix between these: by the worst case of signs, or by Weyl's theorem."""
-
-    def least(matrix: Array) -> float:
-        if not (size := np.abs(matrix).max()) < 1e150:
-            return -math.inf
-        return float(np.linalg.eigvalsh(matrix)[0] - 1e-15 * (len(matrix) ** 2 - 1) * size)
-
-    worst = -np.maximum(np.abs(low), np.abs(high))
-    np.fill_diagonal(worst, np.minimum(low.diagonal(), 1e100))
-    return max(least(worst), least((low + high) / 2) + least((low - high) / 2) * (1 + 1e-15))
 
 
 def _dot(first: list[Interval], second: list[Interval]) -> Interval:
@@ -49,14 +38,26 @@ def _squares(parts: list[Interval]) -> Interval:
 
 
 class Enclosures:
-    """Boxes that lie wholly above ``level`` do not count, and get a bound of inf."""
+    """Boxes that lie wholly above ``level`` do not count, and get a bound of inf.
+
+    Any other raises `OutsideDomain` unless f and its gradient are defined throughout it, since
+    every argument here integrates a derivative along a line.
+    """
 
     def __init__(self, problem: Problem, n: int, level: float = math.inf) -> None:
         gradient = problem.compiled_gradient(n)
         assert problem.value_tape is not None
         assert isinstance(gradient, Tape)
-        self._f, self._g = IntervalTape(problem.value_tape, n), IntervalTape(gradient, n)
+        restrictions, rounded = problem.provisos
+        self._f, self._g, self._restrictions = (
+            IntervalTape(tape, n, rounded) for tape in (problem.value_tape, gradient, restrictions)
+        )
         self._n, self._signs, self._level = n, problem.signs(n), level
+
+    def _derivatives(self, low: Array, high: Array) -> tuple[list[Interval], dict[Any, Interval]]:
+        """A derivative can be finite across a pole or a gap of f, as that of atan(1/x) is."""
+        self._restrictions.values(box := interval_box(low, high))
+        return self._g.with_jacobian(box)
 
     def _values(self, low: Array, high: Array, g: list[Interval]) -> tuple[Interval, ...]:
         """f on the box, by the better of two forms; and at its middle."""
@@ -66,7 +67,13 @@ class Enclosures:
         return iv.mpf([max(natural.a, mean_value.a), min(natural.b, mean_value.b)]), central
 
     def value(self, low: Array, high: Array) -> float:
-        return ends(self._values(low, high, self._g.values(interval_box(low, high)))[0])[0]
+        """A lower bound on f, at the points where it is defined."""
+        box = interval_box(low, high)
+        try:
+            self._restrictions.values(box)
+            return ends(self._values(low, high, self._g.values(box))[0])[0]
+        except OutsideDomain:
+            return ends(self._f.values(box, between_poles=True)[0])[0]
 
     def _hessians(self, slopes: dict[Any, Interval]) -> Array:
         """Two matrices, between which each entry lies."""
@@ -76,22 +83,22 @@ class Enclosures:
         return self._signs[:, None] * hessians
 
     def hessian(self, low: Array, high: Array) -> Array:
-        return self._hessians(self._g.with_jacobian(interval_box(low, high))[1])
+        return self._hessians(self._derivatives(low, high)[1])
 
     def _curvature(self, slopes: dict[Any, Interval], player: Player) -> float:
         low, high = np.sort([player.own(part) for part in self._hessians(slopes)], axis=0)
-        return _least_eigenvalue(np.maximum(low, low.T), np.minimum(high, high.T))
+        return floor_between(np.maximum(low, low.T), np.minimum(high, high.T))
 
     def curvature(self, player: Player, low: Array, high: Array) -> float:
         if self._level < math.inf and self.value(low, high) > self._level:
             return math.inf
-        return self._curvature(self._g.with_jacobian(interval_box(low, high))[1], player)
+        return self._curvature(self._derivatives(low, high)[1], player)
 
     def minimiser(self, x: Array) -> Minimiser | None:
         """With curvature m near x, the minimiser is within ‖g‖/m of it, and ‖g‖²/(2m) lower."""
         reach, point = 1e-9 * (1 + np.abs(x).max()), interval_box(x, x)
         try:
-            slopes = self._g.with_jacobian(interval_box(x - reach, x + reach))[1]
+            slopes = self._derivatives(x - reach, x + reach)[1]
             m, squared = (
                 self._curvature(slopes, Player.whole(self._n)),
                 _squares(self._g.values(point)),
@@ -110,7 +117,12 @@ class Enclosures:
         and x, then so is the ratio at x.
         """
         box, whole = interval_box(low, high), Player.whole(self._n)
-        g, slopes = self._g.with_jacobian(box)
+        try:
+            g, slopes = self._derivatives(low, high)
+        except OutsideDomain:
+            if self.value(low, high) > self._level:
+                return math.inf
+            raise
         f, central = self._values(low, high, g)
         if f.a > self._level:
             return math.inf
@@ -126,6 +138,7 @@ class Enclosures:
             h += _dot(slope, [x - c for x, c in zip(box, middle, strict=True)])
             least = max(least, ends(mu + h.a / gap)[0])
         if least < mu and self._curvature(slopes, whole) > max(least, 0):
-            hull = interval_box(np.minimum(low, rest.low), np.maximum(high, rest.high))
-            least = max(least, self._curvature(self._g.with_jacobian(hull)[1], whole))
+            hull = np.minimum(low, rest.low), np.maximum(high, rest.high)
+            with contextlib.suppress(OutsideDomain):
+                least = max(least, self._curvature(self._derivatives(*hull)[1], whole))
         return least

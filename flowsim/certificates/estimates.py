@@ -148,12 +148,16 @@ class PlSearch:
         point = min(candidates, key=self.ratio)
         return Extreme(self.ratio(point), point)
 
+    def is_above(self, x: Array) -> bool:
+        """Whether f(x) > f*, by far more than rounding."""
+        gap = self._problem.value(x) - self._f_star
+        return gap > 1e6 * self._rounding(x, self._slopes)[0] + 1e-30
+
     def is_stationary_above(self, x: Array) -> bool:
         """Whether x is a critical point with f > f*, to within rounding. Then no μ exists."""
         if (x := critical_point_near(self._problem, x)) is None:
             return False
-        gap = self._problem.value(x) - self._f_star
-        return self.ratio(x) < math.inf and gap > 1e6 * self._rounding(x, self._slopes)[0] + 1e-30
+        return self.ratio(x) < math.inf and self.is_above(x)
 
 
 def critical_point_near(problem: Problem, x: Array) -> Any:

@@ -1,18 +1,24 @@
-"""A tape run on mpmath's intervals, which enclose every value that it takes on a box."""
+"""A tape run on mpmath's intervals, which enclose every value that it takes on a box.
+
+Its outputs must be defined, and so continuous, on the whole box. Their derivatives may be
+infinite at points, as the curvature of |x|^1.5 is.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import mpmath
 import numpy as np
-from mpmath import iv
+from mpmath.ctx_iv import MPIntervalContext
 
 from flowsim.arguments import Array
 from flowsim.compiled.patterns import rows_of
 from flowsim.compiled.tape import Op, Tape
 
 Interval = Any  # mpmath has no type annotations
+
+iv = MPIntervalContext()  # mpmath's shared one has whatever precision the user gave it
 
 _WHOLE = iv.mpf([-math.inf, math.inf])
 _ROUNDING = iv.mpf([1 - 1e-15, 1 + 1e-15])
@@ -23,8 +29,12 @@ class OutsideDomain(ArithmeticError):
 
 
 def ends(x: Interval) -> tuple[float, float]:
-    """As floats, which may overflow where mpmath's numbers do not."""
+    """As floats, which may overflow and underflow where mpmath's numbers do not."""
     low, high = float(x.a), float(x.b)
+    if abs(low) < 1e-300 and x.a < low:
+        low = math.nextafter(low, -math.inf)
+    if abs(high) < 1e-300 and x.b > high:
+        high = math.nextafter(high, math.inf)
     return (min(low, 1e308), max(high, -1e308)) if low <= high else (-math.inf, math.inf)
 
 
@@ -87,21 +97,23 @@ _FUNCTIONS: dict[int, Callable[[Interval], Interval]] = {
 }
 
 
-def _constant(value: float) -> Interval:
-    """A tape holds 0.1 or 1/3 rounded. A number of few bits is taken as exact."""
-    is_exact = (math.frexp(value)[0] * 2**30).is_integer()
-    return iv.mpf(value) if is_exact else iv.mpf(value) * _ROUNDING
+def _constant(value: float, is_rounded: bool) -> Interval:
+    """SymPy's arithmetic on floats rounds too, so only a number of few bits is taken as exact."""
+    if not is_rounded and (math.frexp(value)[0] * 2**30).is_integer():
+        return iv.mpf(value)
+    return iv.mpf(value) * _ROUNDING + iv.mpf([-5e-324, 5e-324]) * int(abs(value) < 1e-300)
 
 
 class IntervalTape:
-    def __init__(self, tape: Tape, inputs: int) -> None:
+    def __init__(self, tape: Tape, inputs: int, rounded: Collection[float] = ()) -> None:
+        """``rounded`` holds the constants that stand for numbers with more digits."""
         self._tape, self._code = tape, tape.code.tolist()
         self._entries = np.array(
             [rows_of(tape.pattern), tape.pattern.columns, tape.places]
         ).T.tolist()
         written = {target for _, target, _, _ in self._code}
         self._registers = [
-            _WHOLE if k < inputs or k in written else _constant(value)
+            _WHOLE if k < inputs or k in written else _constant(value, value in rounded)
             for k, value in enumerate(tape.registers[:, 0].tolist())
         ]
         # The tape has x⁴ as x·x·x·x, which would forget that it is never negative.
@@ -111,9 +123,36 @@ class IntervalTape:
             if op == Op.MULTIPLY and base == other:
                 self._powers[target] = base, k + m
 
-    def _run(self, box: Sequence[Interval], lines: int) -> list[Interval]:
-        x = [*box, *self._registers[len(box) :]]
+    def _is_nonzero(self, x: list[Interval], register: int, lines: int) -> bool:
+        """An interval includes its ends, so that of exp(u) on all space includes 0."""
+        if 0 not in x[register]:
+            return True
+        known = {k for k, value in enumerate(x) if 0 not in value}
         for op, target, a, b in self._code[:lines]:
+            if op == Op.ADD:
+                is_one_sided = min(x[a].a, x[b].a) >= 0 or max(x[a].b, x[b].b) <= 0
+                follows = is_one_sided and (a in known or b in known)
+            elif op == Op.MULTIPLY:
+                follows = a in known and b in known
+            else:
+                follows = op == Op.EXP or (op in (Op.DIVIDE, Op.POWER, Op.SQRT) and a in known)
+            if follows:
+                known.add(target)
+        return register in known
+
+    def _has_pole(self, x: list[Interval], line: int) -> bool:
+        op, target, a, b = self._code[line]
+        if op == Op.TAN:
+            return not all(map(math.isfinite, ends(x[target])))
+        if op == Op.DIVIDE:
+            return not self._is_nonzero(x, b, line)
+        has_pole_at_zero = op == Op.LOG or (op == Op.POWER and x[b].a < 0)
+        return has_pole_at_zero and not self._is_nonzero(x, a, line)
+
+    def _run(self, box: Sequence[Interval], lines: int, pole_free: int) -> list[Interval]:
+        """The first ``pole_free`` lines may have no pole on the box."""
+        x = [*box, *self._registers[len(box) :]]
+        for line, (op, target, a, b) in enumerate(self._code[:lines]):
             if target in self._powers:
                 base, k = self._powers[target]
                 x[target] = x[base] ** k
@@ -121,19 +160,24 @@ class IntervalTape:
                 x[target] = x[a] + x[b]
             elif op == Op.MULTIPLY:
                 x[target] = x[a] * x[b]
-            elif op == Op.DIVIDE:
-                x[target] = x[a] / x[b]
             else:
-                x[target] = _power(x[a], x[b]) if op == Op.POWER else _FUNCTIONS[op](x[a])
+                if op == Op.DIVIDE:
+                    x[target] = x[a] / x[b]
+                else:
+                    x[target] = _power(x[a], x[b]) if op == Op.POWER else _FUNCTIONS[op](x[a])
+                if line < pole_free and self._has_pole(x, line):
+                    raise OutsideDomain
         return x
 
-    def values(self, box: Sequence[Interval]) -> list[Interval]:
-        x = self._run(box, self._tape.value_length)
+    def values(self, box: Sequence[Interval], between_poles: bool = False) -> list[Interval]:
+        """With ``between_poles``, the box may hold some, and these are the values elsewhere."""
+        lines = self._tape.value_length
+        x = self._run(box, lines, 0 if between_poles else lines)
         return [x[register] for register in self._tape.outputs]
 
     def with_jacobian(self, box: Sequence[Interval]) -> tuple[list[Interval], dict[Any, Interval]]:
         """The outputs, and their non-zero derivatives by (output, input)."""
-        x = self._run(box, len(self._code))
+        x = self._run(box, len(self._code), self._tape.value_length)
         slopes = {(i, j): x[register] for i, j, register in self._entries}
         return [x[register] for register in self._tape.outputs], slopes
 

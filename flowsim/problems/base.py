@@ -34,6 +34,7 @@ class Facts:
         no_mu: Why no μ exists.
         tight_at: A point at which no larger μ would do.
         curvature: Bounds on the Hessian's eigenvalues, everywhere.
+        mu_slack: The share by which ``mu`` was lowered for rounding, if that is slight.
     """
 
     solution: Array | None = None
@@ -44,6 +45,27 @@ class Facts:
     tight_at: Array | None = None
     saddles: tuple[Array, ...] = ()
     curvature: tuple[float, float] | None = None
+    mu_slack: float = 0.0
+
+    @property
+    def proved_mu(self) -> float | None:
+        return self.mu if self.doubt is None else None
+
+    def bears_out(self, stated: float) -> bool:
+        """Whether a stated μ is at most the proved one, but for rounding."""
+        return stated <= (self.proved_mu or 0.0) * (1 + 1e-12 + self.mu_slack)
+
+
+class Provisos(NamedTuple):
+    """What a proof must know of a formula, and the tapes of f and its gradient do not show.
+
+    Attributes:
+        restrictions: A tape of the parts that are not defined everywhere, as they were written.
+        rounded: The constants on the tapes that are not exactly those of the formula.
+    """
+
+    restrictions: Tape
+    rounded: frozenset[float]
 
 
 class Terms(NamedTuple):
@@ -71,6 +93,8 @@ class Problem(ABC):
         self.derive_facts = derive_facts
         self.recipe: dict[str, Any] | None = None  # see recipes.py
         self.value_tape: Tape | None = None  # a formula has one, which also runs on intervals
+        self.derive_provisos: Callable[[], Provisos] | None = None  # a formula's
+        self.is_restricted = False  # a formula that may have poles, or gaps in its domain
         self.symbolic_hessian: Callable[[Any], Any] | None = None  # a formula's, times `signs`
         self.terms: Terms | None = None
 
@@ -95,6 +119,11 @@ class Problem(ABC):
     def facts(self) -> Facts:
         return self.derive_facts()
 
+    @cached_property
+    def provisos(self) -> Provisos:
+        assert self.derive_provisos is not None
+        return self.derive_provisos()
+
     @property
     def dimension(self) -> int | None:
         """None if the start decides it."""
@@ -117,7 +146,9 @@ class Problem(ABC):
         return self.facts.saddles
 
     def is_quadratic(self, n: int) -> bool:
-        return isinstance(tape := self.compiled_gradient(n), Tape) and tape.constant
+        """On all space."""
+        tape = self.compiled_gradient(n)
+        return isinstance(tape, Tape) and tape.constant and not self.is_restricted
 
     def signs(self, n: int) -> Array:
         """−1 for each maximised variable, and 1 for the others."""

@@ -1,108 +1,232 @@
-"""The facts of a quadratic: its solution and its exact μ.
+"""The facts of a quadratic: its solution, and a μ that is proved or else marked as an estimate.
 
-Rank is decided after equilibration, so that diag(1e-8, 1e8) keeps both its eigenvalues.
+Floating point suggests the rank, after equilibration, so that diag(1e-8, 1e8) keeps both its
+eigenvalues. Exact null vectors must then show that the rank is no higher, and a positive lower
+bound on the last eigenvalue that it is no lower. That bound is μ.
 """
 
-from collections.abc import Callable, Sequence
-from fractions import Fraction
-from typing import Any
+import dataclasses
+import math
+from typing import NamedTuple
 
 import numpy as np
 
 from flowsim.arguments import Array
 from flowsim.problems.base import Facts
+from flowsim.problems.eigenvalues import EPSILON, eigenvalue_floor, lapack_error
+from flowsim.problems.exact import Exact, NullVector, null_space, share_along
 
-_EPSILON = np.finfo(float).eps
-_CLEAR = 1e-10  # an equilibrated eigenvalue above this is known to at least five digits
-_MAX_EXACT_ORDER = 60
+_CLEAR = 1e-10  # an equilibrated eigenvalue above this is known to several digits
+_TINY = 1e-300  # below it, floats lose digits
 _AMBIGUOUS = "rounding leaves the rank of the matrix ambiguous"
+_BARELY_OUTSIDE = "b lies outside the range of A, though by no more than rounding"
+_NOT_CONVEX = "the quadratic is not convex, so it has no minimum"
+_UNBOUNDED = "the quadratic is unbounded below"
 
-ExactRows = Callable[[], Sequence[Sequence[Any]]]
+
+class _Spectrum(NamedTuple):
+    """A matrix as S·V·diag(values)·Vᵀ·S, with S = diag(scales) and V = vectors."""
+
+    values: Array
+    vectors: Array
+    scales: Array
+    error: float  # in each value; if those are known by their roots, in each root
+    by_roots: bool = False
+
+    @property
+    def sizes(self) -> Array:
+        """The numbers that were computed."""
+        return np.sqrt(self.values) if self.by_roots else self.values
+
+    def inverse_root(self, kept: Array | slice = slice(None)) -> Array:
+        """An F for which F·Fᵀ is the pseudo-inverse, if the other values are zero."""
+        basis = self.vectors[:, kept]
+        factor = basis / np.sqrt(self.values[kept]) / self.scales[:, None]
+        if basis.shape[1] == len(self.scales):
+            return factor
+        span = np.linalg.qr(basis * self.scales[:, None])[0]
+        return span @ (span.T @ factor)
+
+    def floor(self, least: float | None = None) -> float:
+        """Under the ``least`` eigenvalue, whose relative error is that of the least value."""
+        if not (size := self.sizes.min()) > 2 * self.error:
+            return 0.0
+        least = _flattest(self.inverse_root())[0] if least is None else least
+        return float(least * (1 - 2 * self.error / size) ** (1 + self.by_roots))
 
 
-def equilibrated(symmetric: Array) -> tuple[Array, Array]:
-    """The matrix scaled to a diagonal of ±1 or 0, and the scales."""
+def _flattest(inverse_root: Array) -> tuple[float, Array]:
+    """The least non-zero eigenvalue, and its eigenvector.
+
+    The largest singular value that they come from is accurate however bad the scaling is.
+    """
+    if not np.isfinite(inverse_root).all():
+        return 0.0, np.zeros(len(inverse_root))
+    vectors, singular, _ = np.linalg.svd(inverse_root, full_matrices=False)
+    return float(singular[0] ** -2), vectors[:, 0]
+
+
+def _equilibrated(symmetric: Array) -> tuple[Array, Array]:
+    """The matrix scaled to a diagonal of ±1 or 0, and the scales.
+
+    A convex one then has no entry beyond 1, so clipping hides only overflow.
+    """
     scales = np.sqrt(np.abs(symmetric.diagonal()))
     scales[scales == 0] = 1.0
-    return symmetric / scales / scales[:, None], scales
+    return np.clip(symmetric / scales / scales[:, None], -2, 2), scales
 
 
-def _exact_rank(rows: Sequence[Sequence[Any]]) -> int:
-    from sympy import QQ
-    from sympy.polys.matrices import DomainMatrix
-
-    fractions = [[Fraction(entry) for entry in row] for row in rows]
-    return DomainMatrix.from_list(
-        [[(f.numerator, f.denominator) for f in row] for row in fractions], QQ
-    ).rank()
+def _of_symmetric(symmetric: Array) -> _Spectrum:
+    scaled, scales = _equilibrated(symmetric)
+    values, vectors = np.linalg.eigh(scaled)
+    return _Spectrum(values, vectors, scales, lapack_error(len(values)) * np.abs(values).max())
 
 
-def _flattest(basis: Array, roots: Array, scales: Array) -> tuple[float, Array, Array]:
-    """For A = S·V·diag(roots²)·Vᵀ·S: its least non-zero eigenvalue, that eigenvector, and A⁺.
-
-    They come from the largest singular value of a factor of A⁺, which is accurate however badly
-    A is scaled.
-    """
-    factor = basis / roots / scales[:, None]
-    if len(roots) < len(scales):
-        span = np.linalg.qr(basis * scales[:, None])[0]
-        factor = span @ (span.T @ factor)
-    vectors, singular, _ = np.linalg.svd(factor, full_matrices=False)
-    return float(singular[0] ** -2), vectors[:, 0], factor @ factor.T
-
-
-def quadratic_facts(a: Array, b: Array, constant: float, exact: ExactRows) -> Facts:
-    """Of xᵀAx/2 − bᵀx + constant. ``exact`` gives A without any rounding."""
-    scaled, scales = equilibrated(a)
-    eigenvalues, vectors = np.linalg.eigh(scaled)
-    floor = 4 * len(a) * _EPSILON * np.abs(eigenvalues).max()
-    if eigenvalues[0] < -floor or a[a.diagonal() == 0].any():
-        return Facts(no_mu="the quadratic is not convex, so it has no minimum")
-    kept = eigenvalues > floor
-    outside = vectors[:, ~kept].T @ (b / scales)
-    certain = eigenvalues[kept].min(initial=1.0) > _CLEAR
-    used = np.count_nonzero(a.diagonal())
-    if kept.sum() < used:
-        certain = certain and len(a) <= _MAX_EXACT_ORDER and _exact_rank(exact()) == kept.sum()
-    if np.abs(outside).max(initial=0.0) > 1e3 * floor * np.abs(b / scales).max():
-        return Facts(no_mu="the quadratic is unbounded below") if certain else Facts()
-    if not kept.any():
-        return Facts(solution=0 * b, f_star=constant)
-    mu, direction, inverse = _flattest(vectors[:, kept], np.sqrt(eigenvalues[kept]), scales)
-    solution = inverse @ b
-    f_star = float(constant - b @ solution / 2)
-    return Facts(solution, f_star, mu, None if certain else _AMBIGUOUS, None, solution + direction)
-
-
-def least_squares_facts(a: Array, b: Array) -> Facts:
-    """Of ‖Ax − b‖²/2, from A itself: forming AᵀA would lose half the digits."""
+def _unit_columns(a: Array) -> tuple[Array, Array]:
     scales = np.hypot.reduce(a, axis=0, initial=0.0)
     scales[scales == 0] = 1.0
-    left, singular, right = np.linalg.svd(a / scales, full_matrices=False)
-    kept = singular > max(a.shape) * _EPSILON * singular[0]
+    return a / scales, scales
+
+
+def _singular_error(a: Array) -> float:
+    return lapack_error(min(a.shape) + math.sqrt(max(a.shape)))
+
+
+def _of_gram(a: Array) -> tuple[_Spectrum, Array]:
+    """Of AᵀA, from A itself, since forming it would lose half the digits. And A's left vectors."""
+    scaled, scales = _unit_columns(a)
+    left, singular, right = np.linalg.svd(scaled, full_matrices=False)
+    return _Spectrum(singular**2, right.T, scales, _singular_error(a) * singular[0], True), left
+
+
+def _filling(null: list[NullVector], scales: Array, mu: float) -> Array:
+    """Rows N for which adding NᵀN lifts the zero eigenvalues above μ, and keeps the scaling.
+
+    Whatever N holds, the least eigenvalue of that sum is at most μ, by Weyl's interlacing.
+    """
+    rows = np.zeros((len(null), len(scales)))
+    for row, vector in zip(rows, null, strict=True):
+        row[list(vector)] = [max(-1e150, min(entry, 1e150)) for entry in vector.values()]
+        row *= max(math.sqrt(2 * mu), 1 / math.hypot(*(row / scales)[list(vector)]))
+    return np.nan_to_num(rows).clip(-1e150, 1e150)
+
+
+def _concluded(estimate: Facts, floor: float, doubt: str = _AMBIGUOUS) -> Facts:
+    """With the floor as its μ, if that bears the estimate out."""
+    assert estimate.solution is not None
+    mu = estimate.mu or 0.0
+    if not (_TINY < mu < math.inf and np.isfinite(estimate.solution).all()):
+        return Facts(curvature=estimate.curvature)
+    if not mu / 2 < floor < math.inf:
+        return dataclasses.replace(estimate, doubt=doubt)
+    if floor > 1.001 * mu:  # the estimate's solution is no better than its μ
+        return Facts(mu=floor, curvature=estimate.curvature)
+    return dataclasses.replace(estimate, mu=floor, mu_slack=float(np.clip(mu / floor - 1, 0, 1e-6)))
+
+
+class Quadratic(NamedTuple):
+    """xᵀAx/2 − bᵀx + constant. ``a`` and ``b`` are ``exact_a`` and ``exact_b``, rounded."""
+
+    a: Array
+    b: Array
+    constant: float
+    exact_a: Exact
+    exact_b: Exact
+
+    @property
+    def is_rounded(self) -> bool:
+        return bool((self.exact_a != self.a).any())
+
+
+def _singular_floor(q: Quadratic, null: list[NullVector], scales: Array, mu: float) -> float:
+    values, rows = np.linalg.eigvalsh(q.a), _filling(null, scales, mu)
+    plain = float(values[len(null)] - lapack_error(len(values)) * values[-1])
+    return (
+        plain
+        if plain > mu * (1 - 1e-12)
+        else max(plain, _of_symmetric(q.a + rows.T @ rows).floor())
+    )
+
+
+def _minimum_facts(q: Quadratic) -> Facts:
+    a, b, spectrum = q.a, q.b, _of_symmetric(q.a)
+    if spectrum.values[0] < -spectrum.error or a[a.diagonal() == 0].any():
+        return Facts(no_mu=_NOT_CONVEX)
+    kept, is_rounded = spectrum.values > spectrum.error, q.is_rounded
+    null = null_space(q.exact_a, *_equilibrated(a), int(kept.sum()))
+    outside = max((share_along(vector, q.exact_b) for vector in null or ()), default=0)
+    # A b of floats may have been meant to lie in the range; a formula's fractions are as meant.
+    if outside > (0 if q.exact_b.dtype == object else 8 * EPSILON):
+        return Facts(no_mu=_UNBOUNDED)
+    low, high = eigenvalue_floor(a, is_rounded), -eigenvalue_floor(-a, is_rounded)
+    seeming = np.abs(spectrum.vectors[:, ~kept].T @ (b / spectrum.scales)).max(initial=0.0)
+    if null is None and seeming > 1e3 * spectrum.error * np.abs(b / spectrum.scales).max():
+        return Facts(curvature=(low, high))
     if not kept.any():
-        return Facts(solution=0 * scales, f_star=float(b @ b / 2))
-    mu, direction, inverse = _flattest(right[kept].T, singular[kept], scales)
-    solution = inverse @ (a.T @ b)
-    residual = b - left[:, kept] @ (left[:, kept].T @ b)
-    doubt = None if singular[kept][-1] > _CLEAR else _AMBIGUOUS
-    return Facts(solution, float(residual @ residual / 2), mu, doubt, None, solution + direction)
+        return Facts() if null is None else Facts(0 * b, q.constant, curvature=(0.0, 0.0))
+    factor = spectrum.inverse_root(kept)
+    (mu, direction), solution = _flattest(factor), factor @ (factor.T @ b)
+    floor = 0.0
+    if null is not None and spectrum.values[kept][0] > _CLEAR and _TINY < mu < math.inf:
+        floor = _singular_floor(q, null, spectrum.scales, mu) if null else spectrum.floor(mu)
+        floor = max(floor, low)
+    if floor > 0:
+        low = 0.0 if null else floor
+    f_star = float(q.constant - b @ solution / 2)
+    estimate = Facts(solution, f_star, mu, tight_at=solution + direction, curvature=(low, high))
+    return _concluded(estimate, 0.0, _BARELY_OUTSIDE) if outside else _concluded(estimate, floor)
 
 
-def game_facts(a: Array, b: Array, constant: float, signs: Array) -> Facts:
-    """Of the same quadratic, minimised where ``signs`` is 1 and maximised where it is −1."""
-    own = a * (signs + signs[:, None]) / 2  # each player's curvature in their own variables
-    scaled, scales = equilibrated(own)
-    eigenvalues, vectors = np.linalg.eigh(scaled)
-    if eigenvalues[0] <= 4 * len(a) * _EPSILON:
-        return Facts(no_mu="the game is not strongly convex-concave")
-    mu = _flattest(vectors, np.sqrt(eigenvalues), scales)[0]
-    solution = np.linalg.solve(a, b)
-    doubt = None if eigenvalues[0] > _CLEAR else _AMBIGUOUS
-    return Facts(solution, float(constant - b @ solution / 2), mu, doubt, None, solution)
+def _game_facts(q: Quadratic, signs: Array) -> Facts:
+    """Minimised where ``signs`` is 1, and maximised where it is −1."""
+    players = ((signs + signs[:, None]) / 2).astype(int)
+    own = q.a * players  # each player's curvature in their own variables
+    spectrum, none = _of_symmetric(own), Facts(no_mu="the game is not strongly convex-concave")
+    if spectrum.values[0] < -spectrum.error or (own.diagonal() <= 0).any():
+        return none
+    if (rank := int((spectrum.values > spectrum.error).sum())) < len(own):
+        return none if null_space(q.exact_a * players, *_equilibrated(own), rank) else Facts()
+    mu, solution = _flattest(spectrum.inverse_root())[0], np.linalg.solve(q.a, q.b)
+    floor = max(spectrum.floor(mu), eigenvalue_floor(own, q.is_rounded))
+    estimate = Facts(solution, float(q.constant - q.b @ solution / 2), mu, tight_at=solution)
+    return _concluded(estimate, floor if spectrum.values[0] > _CLEAR else 0.0)
 
 
-def polynomial_facts(a: Array, b: Array, constant: float, signs: Array, exact: ExactRows) -> Facts:
-    if (signs < 0).any():
-        return game_facts(a, b, constant, signs)
-    return quadratic_facts(a, b, constant, exact)
+@np.errstate(all="ignore")  # what overflows is not claimed
+def polynomial_facts(q: Quadratic, signs: Array) -> Facts:
+    if ((np.abs(q.a.diagonal()) < _TINY) & (q.exact_a.diagonal() != 0)).any():
+        return Facts()
+    return _game_facts(q, signs) if (signs < 0).any() else _minimum_facts(q)
+
+
+def _deficient_floor(a: Array, singular: Array, rank: int, mu: float) -> float:
+    """For an A with dependent columns. Its transpose has the same μ, and may have fewer."""
+    tall = a if a.shape[0] >= a.shape[1] else a.T
+    scaled, scales = _unit_columns(tall)
+    if (null := null_space(tall, scaled, scales, rank)) is None:
+        return 0.0
+    plain = float(max(singular[rank - 1] - _singular_error(a) * singular[0], 0.0) ** 2)
+    if plain > mu * (1 - 1e-12):
+        return plain
+    return max(plain, _of_gram(np.vstack([tall, _filling(null, scales, mu)]))[0].floor())
+
+
+@np.errstate(all="ignore")
+def least_squares_facts(a: Array, b: Array) -> Facts:
+    """Of ‖Ax − b‖²/2."""
+    if not a.any():
+        return Facts(np.zeros(a.shape[1]), float(b @ b / 2), curvature=(0.0, 0.0))
+    spectrum, left = _of_gram(a)
+    kept, singular = spectrum.sizes > spectrum.error, np.linalg.svd(a, compute_uv=False)
+    high = float((singular[0] * (1 + _singular_error(a))) ** 2) + _TINY
+    if not kept.any() or not np.isfinite(spectrum.scales).all():
+        return Facts(curvature=(0.0, high))
+    factor, fitted, rank = spectrum.inverse_root(kept), left[:, kept].T @ b, int(kept.sum())
+    (mu, direction), solution = _flattest(factor), factor @ fitted
+    floor, is_full = 0.0, rank == a.shape[1]
+    if spectrum.sizes[kept][-1] > _CLEAR and _TINY < mu < math.inf:
+        floor = spectrum.floor(mu) if is_full else _deficient_floor(a, singular, rank, mu)
+    residual, curvature = b - left[:, kept] @ fitted, (floor if is_full else 0.0, high)
+    f_star = float(residual @ residual / 2)
+    estimate = Facts(solution, f_star, mu, tight_at=solution + direction, curvature=curvature)
+    return _concluded(estimate, floor)

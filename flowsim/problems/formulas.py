@@ -1,8 +1,10 @@
 """Objectives given as text."""
 
+import dataclasses
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
 
 import numpy as np
 import sympy
@@ -11,8 +13,8 @@ from sympy.core.parameters import distribute
 from flowsim.arguments import MAX_DENSE, InputError, number, unknown_name
 from flowsim.compiled import tape as tapes
 from flowsim.compiled.symbolic import Expr, derivatives, symbolic_tape
-from flowsim.problems.base import Facts, Problem, check_dimension, player_signs
-from flowsim.problems.curvature import polynomial_facts
+from flowsim.problems.base import Facts, Problem, Provisos, check_dimension, player_signs
+from flowsim.problems.curvature import Quadratic, polynomial_facts
 from flowsim.problems.parsing import parse
 from flowsim.problems.taped import TapedProblem
 
@@ -49,16 +51,35 @@ def _choose_variables(
     return listed or free
 
 
-def _quadratic_facts(problem: Problem, hessian: list[dict[int, Expr]]) -> Facts:
+def _fraction(number: Expr) -> Fraction:
+    return Fraction(*map(int, sympy.Rational(number).as_numer_denom()))
+
+
+def _quadratic_facts(
+    problem: Problem, gradient: list[Expr], hessian: list[dict[int, Expr]]
+) -> Facts:
+    """From the derivatives times the players' signs."""
     n = len(hessian)
-    zero, signs = np.zeros(n), problem.signs(n)
-    return polynomial_facts(
-        problem.hessian(zero),
-        -problem.gradient(zero),
-        problem.value(zero),
-        signs,
-        lambda: [[sympy.Rational(row.get(j, 0)) for j in range(n)] for row in hessian],
-    )
+    signs = problem.signs(n)
+    at_zero = [part.xreplace(dict.fromkeys(part.free_symbols, sympy.S.Zero)) for part in gradient]
+    if n > MAX_DENSE or not all(part.is_Number for part in at_zero):
+        return Facts()
+    a, b = np.zeros((n, n), dtype=object), np.zeros(n, dtype=object)
+    for i, sign in enumerate(map(int, signs)):
+        a[i, list(hessian[i])] = [sign * _fraction(entry) for entry in hessian[i].values()]
+        b[i] = -sign * _fraction(at_zero[i])
+    if np.abs(b).max() > 1e300:
+        return Facts()
+    facts = polynomial_facts(Quadratic(a.astype(float), b.astype(float), 0.0, a, b), signs)
+    if facts.solution is None:
+        return facts
+    # Expanded about zero, (x − 1e9)² + 1 would lose its 1.
+    return dataclasses.replace(facts, f_star=problem.value(facts.solution))
+
+
+def _rounded_constants(parts: Iterable[Expr]) -> frozenset[float]:
+    numbers = {number for part in parts for number in part.atoms(sympy.Rational)}
+    return frozenset(float(number) for number in numbers if float(number) != _fraction(number))
 
 
 def expression(
@@ -69,7 +90,7 @@ def expression(
     maximize: Sequence[str] | None = None,
     mu: float | None = None,
 ) -> Problem:
-    """An objective from a formula such as ``"x^2 + a*sin(x)^2"``. A quadratic gets its exact μ.
+    """An objective from a formula such as ``"x^2 + a*sin(x)^2"``. A quadratic gets its μ.
 
     Args:
         variables: Their order in x. By default all other names, in natural order (x2 before x10).
@@ -82,8 +103,8 @@ def expression(
     constants = {name: value for name, value in CONSTANTS.items() if name not in listed}
     # Left to itself SymPy expands 3*(x - 1e9), and the difference is lost to rounding.
     with distribute(False):
-        objective, used, domain = parse(formula, constants | values)
-        names = _choose_variables(listed, used, values)
+        objective, reader = parse(formula, constants | values)
+        names = _choose_variables(listed, reader.names, values)
         for name in (maximized := distinct_names("maximize", maximize)):
             if name not in names:
                 raise unknown_name("variable in maximize", name, names)
@@ -93,9 +114,17 @@ def expression(
         signs = player_signs(len(names), indices)
         gradient = [int(sign) * slopes.get(j, sympy.S.Zero) for j, sign in enumerate(signs)]
         hessian = derivatives(gradient, symbols)
-        gradient_tape = symbolic_tape(gradient, symbols, hessian, domain)
-        value_tape = symbolic_tape([objective], symbols, domain=domain)
-    is_quadratic = gradient_tape.constant and not domain
+        gradient_tape = symbolic_tape(gradient, symbols, hessian, reader.domain)
+        value_tape = symbolic_tape([objective], symbols, domain=reader.domain)
+    restricted = reader.domain + reader.poles
+
+    def provisos() -> Provisos:
+        with distribute(False):
+            restrictions = symbolic_tape(restricted, symbols)
+        curvatures = (entry for row in hessian for entry in row.values())
+        rounded = _rounded_constants([objective, *gradient, *curvatures, *restricted])
+        return Provisos(restrictions, rounded)
+
     problem: Problem = TapedProblem(
         " ".join(formula.split())
         + "".join(f", {name}={value:g}" for name, value in values.items()),
@@ -103,14 +132,15 @@ def expression(
         indices,
         mu,
         lambda: (
-            _quadratic_facts(problem, hessian)
-            if is_quadratic and len(names) <= MAX_DENSE
+            _quadratic_facts(problem, gradient, hessian)
+            if problem.is_quadratic(len(names))
             else Facts()
         ),
         lambda x: tapes.values(value_tape, x)[0],
         gradient_tape,
     )
     problem.value_tape = value_tape
+    problem.derive_provisos, problem.is_restricted = provisos, bool(restricted)
     problem.symbolic_hessian = lambda x: sympy.Matrix(
         [[row.get(j, 0) for j in range(len(x))] for row in hessian]
     ).xreplace(dict(zip(symbols, x, strict=True)))

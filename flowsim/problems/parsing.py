@@ -106,7 +106,9 @@ class Reader:
     def __init__(self, words: list[str], parameters: Mapping[str, float]) -> None:
         self._words, self._parameters = words, parameters
         self.names: set[str] = set()
-        self.domain: list[Expr] = []
+        # Both are noted as they are read, since SymPy goes on to cancel x/x and sqrt(x)^2.
+        self.domain: list[Expr] = []  # parts that are NaN on whole intervals
+        self.poles: list[Expr] = []  # parts that only a proof must watch
 
     def read(self, node: ast.expr, depth: int = 0) -> Expr:
         if depth > 3 * MAX_NESTING:
@@ -125,7 +127,9 @@ class Reader:
                 return sympy.Add(*(-term if inverse else term for term, inverse in chain))
             case ast.BinOp(op=ast.Mult() | ast.Div()):
                 chain = self._chain(node, ast.Mult, ast.Div, depth)
-                return sympy.Mul(*(1 / term if inverse else term for term, inverse in chain))
+                factors = [1 / term if inverse else term for term, inverse in chain]
+                self.poles += [f for f, (_, inverse) in zip(factors, chain, strict=True) if inverse]
+                return sympy.Mul(*factors)
             case ast.BinOp(op=ast.Pow()):
                 return self._power(node.left, self.read(node.right, depth), depth)
             case ast.Call(func=ast.Name() as name, keywords=[]):
@@ -181,6 +185,8 @@ class Reader:
             result = _SMOOTH[name](Bracket(argument))
         if name in ("log", "ln", "sqrt", "asin", "acos"):
             self.domain.append(result)
+        elif name == "tan":
+            self.poles.append(result)
         return result
 
     def _power(self, base_node: ast.expr, exponent: Expr, depth: int) -> Expr:
@@ -205,11 +211,15 @@ class Reader:
         if not exponent.is_number:
             if base.is_number and base <= 0:
                 raise InputError(f"the formula raises {float(base):g} to a power that varies")
+            if not base.is_number:
+                self.poles.append(sympy.log(Bracket(base)))
             return (sympy.Float(base) if base.is_number else Bracket(base)) ** Bracket(exponent)
         scale = base.as_coeff_Mul()[0]
         if exponent.is_Integer and scale.is_Rational:
             if max(abs(scale.p), scale.q).bit_length() * abs(exponent) > 30 * _MAX_DIGITS:
                 raise InputError("a power in the formula is too large")
+            if exponent < 0:
+                self.poles.append(base**exponent)
         else:
             self.domain.append(base**exponent)
         return base**exponent
@@ -263,8 +273,8 @@ def read_formula(
     return expression, reader
 
 
-def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, set[str], list[Expr]]:
-    """An objective, the names in it, and the parts of it that restrict its domain."""
+def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, Reader]:
+    """An objective, and the reader that noted its names and what restricts its domain."""
     expression, reader = read_formula(text, parameters, Reader)
     # SymPy writes sqrt(x^2) and (x^2)^1.5 with Abs.
     expression = expression.replace(
@@ -275,4 +285,7 @@ def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, set[str], l
     )
     if expression.has(sympy.Abs):
         raise not_differentiable("a root of a square")
-    return expression, reader.names, reader.domain
+    if any(pole.has(sympy.zoo) for pole in reader.poles):
+        raise InputError("the formula divides by zero")
+    reader.poles = [pole for pole in reader.poles if not pole.is_number]
+    return expression, reader

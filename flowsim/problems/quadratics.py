@@ -18,7 +18,7 @@ from flowsim.problems.base import (
     maximized_indices,
     player_signs,
 )
-from flowsim.problems.curvature import least_squares_facts, polynomial_facts
+from flowsim.problems.curvature import Quadratic, least_squares_facts, polynomial_facts
 from flowsim.problems.taped import TapedProblem
 
 
@@ -66,7 +66,7 @@ def quadratic(
 ) -> Problem:
     """f = xᵀAx/2 − bᵀx, for a symmetric A, which may be a ``scipy.sparse`` matrix.
 
-    Up to 2,000 variables, its solution and exact μ are derived.
+    Up to 2,000 variables, its solution and μ are derived.
 
     Args:
         maximize: The indices of the variables to maximise over, which makes this a game.
@@ -85,7 +85,8 @@ def quadratic(
     def derive_facts() -> Facts:
         if len(vector) > MAX_DENSE:
             return Facts()
-        return polynomial_facts(full := densified(matrix), vector, 0.0, signs, full.tolist)
+        full = densified(matrix)
+        return polynomial_facts(Quadratic(full, vector, 0.0, full, vector), signs)
 
     problem = TapedProblem(
         f"quadratic (n={matrix.shape[0]})",

@@ -8,6 +8,7 @@ from flowsim.arguments import Array, InputError, check_dense
 from flowsim.matrices import Matrix, densified
 from flowsim.problems.base import Facts, Problem, Terms
 from flowsim.problems.callables import CallableProblem
+from flowsim.problems.eigenvalues import lapack_error
 from flowsim.problems.quadratics import numbered_variables
 
 
@@ -49,8 +50,13 @@ def _with_ridge(
             method="trust-exact",
         )
         solution = root(problem.gradient, near.x, jac=problem.hessian, tol=1e-14).x
-        extremes = ridge, ridge + steepest * float(np.linalg.norm(a, 2)) ** 2
-        return Facts(solution, problem.value(solution), mu=ridge, curvature=extremes)
+        greatest = ridge + steepest * float(np.linalg.norm(a, 2)) ** 2
+        extremes = ridge, greatest * (1 + lapack_error(max(a.shape)))
+        # By PL, f is within ‖g‖²/(2·ridge) of f*. Where that leaves f* open, it is not claimed.
+        value, slope = problem.value(solution), problem.gradient(solution)
+        if not slope @ slope <= 2 * ridge * 1e-10 * (abs(value) + abs(problem.value(0 * slope))):
+            return Facts(mu=ridge, curvature=extremes)
+        return Facts(solution, value, mu=ridge, curvature=extremes)
 
     problem.derive_facts = derive_facts
     return problem

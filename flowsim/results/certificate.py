@@ -1,6 +1,7 @@
 """The constants of an objective on a region: what is proved of them, and what was seen."""
 
 from dataclasses import dataclass
+from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import NamedTuple
 
 from flowsim.arguments import Array
@@ -8,6 +9,15 @@ from flowsim.results.record import JudgedRecord
 from flowsim.results.region import Region
 from flowsim.results.summary import Summary, number_text, point_text
 from flowsim.results.verdicts import MuSource
+
+
+def bound_text(bound: float, sign: int = 1) -> str:
+    """Six digits of a lower bound (1), or an upper one (−1), rounded to the safe side.
+
+    The last few bits are allowances for rounding, and do not turn 1 into 0.999999.
+    """
+    digits = Context(6, ROUND_FLOOR if sign > 0 else ROUND_CEILING)
+    return f"{float(digits.create_decimal(f'{bound:.10g}')):.6g}"
 
 
 class Constant(NamedTuple):
@@ -20,6 +30,10 @@ class Constant(NamedTuple):
     @property
     def value(self) -> float:
         return self.seen if self.proved is None else self.proved
+
+
+def _inequality(name: str, proved: float) -> str:
+    return f"<= {bound_text(proved, -1)}" if name == "L" else f">= {bound_text(proved)}"
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -57,7 +71,7 @@ class Certificate(JudgedRecord):
         rows = [
             {
                 "constant": name,
-                "proved": "-" if proved is None else f"{'<>'[name != 'L']}= {proved:.6g}",
+                "proved": "-" if proved is None else _inequality(name, proved),
                 "seen": number_text(seen, 6),
                 "at": point_text(point),
             }

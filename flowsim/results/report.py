@@ -1,6 +1,7 @@
 """The result of checking a guarantee."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,14 +15,42 @@ from flowsim.results.container import Tree
 from flowsim.results.group import RunGroup
 from flowsim.results.record import decoded, encoded
 from flowsim.results.region import Region
-from flowsim.results.run import Run, remarks, time_cells
+from flowsim.results.run import Endpoint, Run, Status, remarks, time_cells
 from flowsim.results.search import Search
 from flowsim.results.setup import Setup
-from flowsim.results.summary import MAX_ROWS, Summary, exact_text, number_text
+from flowsim.results.summary import (
+    MAX_ROWS,
+    Row,
+    Summary,
+    exact_text,
+    number_text,
+    point_text,
+    snapped,
+)
 from flowsim.results.verdicts import Finding, Judged, MuSource, Scope, Verdict, worst
 
 _PLAIN = ("many", "source", "mu", "mu_source", "scope")
 _OPTIONAL = ("region", "search")
+
+
+def _end_cells(run: Run) -> Row:
+    return {"end": point_text(snapped(run.final_x)), "endpoint": _end_kind(run)}
+
+
+def _end_kind(run: Run) -> str:
+    if run.status != Status.SETTLED:
+        return "not at rest"
+    return "saddle or maximum" if run.endpoint == Endpoint.SADDLE else run.endpoint
+
+
+def _end_rows(runs: list[Run]) -> Summary:
+    """Each distinct point of rest, with those that are no minimum first."""
+    settled = (run for run in runs if run.status == Status.SETTLED)
+    ranked = sorted(settled, key=lambda run: run.endpoint == Endpoint.MINIMUM)
+    counts = Counter(tuple(_end_cells(run).items()) for run in ranked)
+    rows = [dict(cells) | {"starts": str(count)} for cells, count in counts.items()]
+    more = [f"The runs end at {len(rows) - MAX_ROWS} more points."] if len(rows) > MAX_ROWS else []
+    return [rows[:MAX_ROWS], *more] if rows else []
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,10 +244,11 @@ class Report(Judged, Result):
                 for name in ("sharp", "lemma1")
                 if name in self.bounds
             }
+            | _end_cells(case.run)
             | {"verdict": case.verdict}
             for case in cases[:MAX_ROWS]
         ]
-        return [*notes, rows, *remarks(self.runs)]
+        return [*notes, rows, *(_end_rows(self.runs) if notes else []), *remarks(self.runs)]
 
     def search_summary(self) -> Summary:
         run, bounds = self.slowest.run, self.slowest.bounds
@@ -233,7 +263,8 @@ class Report(Judged, Result):
             }
             for name, share in self.usage.items()
         ]
-        return [slowest, *(self.search.remarks() if self.search else []), *([rows] if rows else [])]
+        found = self.search.remarks() if self.search else []
+        return [slowest, *found, *([rows] if rows else []), *_end_rows(self.runs)]
 
     def summary(self) -> Summary:
         lines = [self.setup.heading]

@@ -37,6 +37,8 @@ class Search(NamedTuple):
 
     def remarks(self) -> list[str]:
         made = f"Of {self.runs:,} runs, {self.untimed:,} did not settle. " if self.untimed else ""
+        if self.interrupted:
+            return [f"{made}The search was interrupted after {self.runs:,} runs."]
         if self.resolved is None:
             return [f"{made}No distance was resolved. {self.obstacle}"]
         near, far = self.resolved

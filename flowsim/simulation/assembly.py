@@ -1,8 +1,9 @@
 """A flow and a problem, joined into the system that solvers advance."""
 
 import functools
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from flowsim.compiled.tape import Tape, tiled, values
 from flowsim.flows.declaration import Form
 from flowsim.problems.base import Problem
 from flowsim.problems.taped import TapedProblem
+from flowsim.simulation.interrupts import noting_ctrl_c
 from flowsim.solvers.system import System, system_of
 
 _MOST_LASTING = 48  # components of the state
@@ -33,6 +35,13 @@ class Assembly(NamedTuple):
     system: System
     drives_gradient: bool  # r = 0 implies g = 0, so a run ends at a critical point
     callbacks: list[Callback]
+    ctrl_c: threading.Event | None  # if there are any
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether Ctrl-C came while a kernel was calling Python, and so raised nothing."""
+        is_pressed = self.ctrl_c is not None and self.ctrl_c.is_set()
+        return is_pressed or any(callback.interrupted for callback in self.callbacks)
 
 
 def _trace_whole(form: Form, n: int) -> _FlowTapes:
@@ -163,11 +172,16 @@ def assembled(form: Form, problem: Problem, z0: Array, to_run: bool = False) -> 
 
     gradient, signals, field = map(own, parts)
     system = system_of(gradient, signals, field, flow.drive_length)
-    try:
-        yield Assembly(system, flow.drives_gradient, callbacks)
-    finally:
-        for callback in callbacks:
-            callback.reraise()
+    with noting_ctrl_c() if callbacks else nullcontext() as ctrl_c:
+        assembly = Assembly(system, flow.drives_gradient, callbacks, ctrl_c)
+        try:
+            yield assembly
+        finally:
+            for callback in callbacks:
+                callback.reraise()
+            # A run says so by its status. Other work would go on with values that are not true.
+            if assembly.interrupted and not to_run:
+                raise KeyboardInterrupt
 
 
 @functools.lru_cache(maxsize=64)

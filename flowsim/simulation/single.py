@@ -58,7 +58,7 @@ def _solve(assembly: Assembly, flow: Flow, z0: Array, options: Tree) -> Attempt:
         stepper = solver.start(assembly.system, flow.law, z0, tolerance, allowance)
         outcome, path = driver(assembly.system, flow.law, stepper, gtol, tolerance, horizon).run()
         stepper.close()
-        if any(callback.interrupted for callback in assembly.callbacks):
+        if assembly.interrupted:
             outcome.status = Status.INTERRUPTED
         return Attempt(outcome, path, stepper.evaluations)
 

@@ -1,14 +1,18 @@
 """Whether a guarantee applies to a problem, and with which μ."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from flowsim.bounds import Claim, TimeBound
 from flowsim.certificates.constants import Effort, curvature
+from flowsim.certificates.domain import lower_minimum_beyond
 from flowsim.certificates.estimates import Extreme, Player
 from flowsim.flows.declaration import Guarantee
 from flowsim.problems.base import Problem
+from flowsim.results.certificate import bound_text
 from flowsim.results.region import Region
 from flowsim.results.run import Endpoint, Run, Status
 from flowsim.results.verdicts import Finding, MuSource, Scope, Verdict
@@ -64,13 +68,30 @@ def _evident_failure(problem: Problem, runs: Sequence[Run]) -> Finding | None:
     return None
 
 
+def _hidden_minimum(problem: Problem, runs: Sequence[Run]) -> Finding | None:
+    if problem.maximize or not problem.is_restricted:
+        return None
+    end = min((run.final_x for run in runs if run.status == Status.SETTLED), key=problem.value)
+    x = lower_minimum_beyond(problem, end, challenge.points_around(problem, runs))
+    if x is None:
+        return None
+    return _inapplicable(
+        f"No mu exists: the run ends at x = {_place(end)}, but f has a lower minimum at "
+        f"x = {_place(x)}, beyond a pole or a gap in its domain.",
+        end,
+    )
+
+
 def _found(
     problem: Problem, runs: Sequence[Run], traces: Sequence[Trace], condition: str
 ) -> Premise:
     height = 0.0 if problem.maximize else float(np.nanmax([trace.v[0] for trace in traces]))
     (proved, seen, point), region, traps = find_mu(problem, runs, height)
+    if region.is_bounded and (hidden := _hidden_minimum(problem, runs)):
+        return Premise(hidden)
     if proved is not None:
-        finding = Finding(Verdict.HOLDS, f"{condition} is proved with mu = {proved:.6g}, {region}.")
+        message = f"{condition} is proved with mu = {bound_text(proved)}, {region}."
+        finding = Finding(Verdict.HOLDS, message)
         if not region.is_bounded:
             return Premise(finding, proved, MuSource.PROVED, scope=Scope.ALL_STARTS)
         covers = traps and not np.any(runs[0].setup.options["v0"])
@@ -90,24 +111,29 @@ def _convexity(guarantee: Guarantee, problem: Problem, runs: Sequence[Run]) -> P
     proved, seen, point = curvature(
         problem, Region.everywhere(n), Player.whole(n), points, Effort(1e-3, 100)
     )
-    rounding = 1e-14 * n * float(np.abs(problem.hessian(runs[0].final_x)).max())
-    least = max(guarantee.least_mu * (1 - 1e-9) - rounding, rounding) if is_strong else -rounding
     need = (
         f"strongly convex with mu >= {guarantee.least_mu:g}"
         if guarantee.least_mu
         else guarantee.needs.replace("-", " ")
     )
-    if seen < least:
+    # Rounding may excuse what was seen, but adds nothing to what is proved.
+    rounding = 1e-14 * n * float(np.abs(problem.hessian(runs[0].final_x)).max())
+    wanted = guarantee.least_mu * (1 - 1e-9) if is_strong else 0.0
+    is_proved = proved is not None and proved * (1 + problem.facts.mu_slack) >= wanted
+    is_proved = is_proved and bool(proved or not is_strong)
+    if not is_proved and seen < (max(wanted - rounding, rounding) if is_strong else -rounding):
         return Premise(
             _inapplicable(
                 f"f is not {need}: its curvature is {seen:.6g} at x = {_place(point)}.", point
             )
         )
-    if proved is None or proved < least:
+    if problem.facts.no_mu and problem.is_quadratic(n):
+        return Premise(_inapplicable(f"The guarantee needs a minimum, but {problem.facts.no_mu}."))
+    if not is_proved:
         message = f"f seems to be {need}, but that is not proved."
         return Premise(Finding(Verdict.INCONCLUSIVE, message), max(seen, 0.0), MuSource.ESTIMATED)
     finding = Finding(Verdict.HOLDS, f"f is proved to be {need}.")
-    return Premise(finding, max(proved, 0.0), MuSource.PROVED, scope=Scope.ALL_STARTS)
+    return Premise(finding, proved, MuSource.PROVED, scope=Scope.ALL_STARTS)
 
 
 def check_assumptions(
@@ -125,13 +151,10 @@ def check_assumptions(
         )
     if guarantee.needs in ("convex", "strongly-convex"):
         return _convexity(guarantee, problem, runs)
-    if (
-        facts.mu is not None
-        and facts.doubt is None
-        and (mu := stated or facts.mu) <= facts.mu * (1 + 1e-12)
-    ):
+    if facts.proved_mu is not None and facts.bears_out(stated or 0.0):
+        mu = min(stated or math.inf, facts.proved_mu)
         return Premise(
-            Finding(Verdict.HOLDS, f"{condition} is proved with mu = {mu:.6g}."),
+            Finding(Verdict.HOLDS, f"{condition} is proved with mu = {bound_text(mu)}."),
             mu,
             MuSource.PROVED,
             scope=Scope.ALL_STARTS,
@@ -157,9 +180,9 @@ def check_assumptions(
     return Premise(Finding(Verdict.INCONCLUSIVE, "No run settled, so no mu was sought. State mu."))
 
 
-def check_positive(traces: Sequence[Trace]) -> Premise:
-    """All that a user's own claim assumes."""
-    for trace in traces:
+def check_claim_applies(claim: Claim, traces: Sequence[Trace]) -> Premise:
+    """A user's own claim about V assumes that V is not negative. One about time assumes nothing."""
+    for trace in () if isinstance(claim, TimeBound) else traces:
         if (negative := np.flatnonzero(trace.v + trace.v_error < -1e-280)).size:
             point = trace.z[negative[0]]
             return Premise(_inapplicable(f"V is negative at {_place(point)}.", point))

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from flowsim.arguments import Array
+from flowsim.certificates.domain import beside_gaps
 from flowsim.certificates.estimates import (
     SAMPLES,
     Extreme,
@@ -30,7 +31,8 @@ def path_points(runs: Sequence[Run]) -> Array:
 
 def points_around(problem: Problem, runs: Sequence[Run]) -> Array:
     reach = max(math.dist(run.x[0], run.x[-1]) for run in runs)
-    return scatter(problem, Region.everywhere(runs[0].dimension), [r.x[-1] for r in runs], reach)
+    space, ends = Region.everywhere(runs[0].dimension), [run.x[-1] for run in runs]
+    return np.vstack([scatter(problem, space, ends, reach), beside_gaps(problem, space, ends[0])])
 
 
 def pl_failure_on_path(trace: Trace, n: int, mu: float) -> Extreme | None:

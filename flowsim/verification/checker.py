@@ -16,7 +16,7 @@ from flowsim.results.training import Training
 from flowsim.results.training_report import TrainingReport
 from flowsim.simulation.settings import checked_setup, problem_and_start
 from flowsim.simulation.single import run_each
-from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim
+from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim, unjudged
 from flowsim.verification.networks import verify_training
 from flowsim.verification.rates import linear_rate
 from flowsim.verification.searching import worst_case
@@ -77,4 +77,6 @@ def verify(
     check_dense(starts.shape[1], "verify")
     setup = checked_setup(flow, problem, starts[0], **{"rtol": DEFAULT_RTOL, **options})
     runs = run_each(flow, problem, setup, starts).runs
+    if runs[-1].interrupted:
+        return unjudged(flow, setup, claim, runs, runs[-1].message, given.ndim == 2)
     return Judge(flow, problem, setup, claim, runs).report(many=given.ndim == 2)

@@ -12,14 +12,15 @@ from flowsim.results.report import Case, Report
 from flowsim.results.run import Run, Status
 from flowsim.results.setup import Setup
 from flowsim.results.verdicts import Finding, MuSource, Scope, Verdict
-from flowsim.simulation.single import simulate
-from flowsim.verification.assumptions import Premise, check_assumptions, check_positive
+from flowsim.simulation.single import simulate, unless_interrupted
+from flowsim.verification.assumptions import Premise, check_assumptions, check_claim_applies
 from flowsim.verification.checks import check_bound, check_inequality, check_time
 from flowsim.verification.envelopes import envelope_case
 from flowsim.verification.lyapunov import Trace
 from flowsim.verification.tracer import Tracer
 
 DEFAULT_RTOL = 1e-8
+_CHECKS = ("assumptions", "inequality", "time")
 
 
 def check_claim(flow: Flow | None, claim: Claim | None) -> None:
@@ -30,6 +31,28 @@ def check_claim(flow: Flow | None, claim: Claim | None) -> None:
         )
     if flow is not None and isinstance(claim, Inequality) and flow.lyapunov is None:
         raise InputError("this claim is about V; give the system its lyapunov function")
+
+
+def _source(flow: Flow, claim: Claim | None) -> str:
+    return "your claim" if claim or flow.guarantee is None else flow.guarantee.source
+
+
+def unjudged(
+    flow: Flow, setup: Setup, claim: Claim | None, runs: Sequence[Run], why: str, many: bool = True
+) -> Report:
+    """After Ctrl-C: the runs as they are. It calls none of the user's code, so it is quick."""
+    findings = dict.fromkeys(_CHECKS, Finding(Verdict.INCONCLUSIVE, why))
+    return Report(
+        setup=setup,
+        cases=tuple(Case(run, np.empty(0), np.empty(0), {}, findings) for run in runs),
+        many=many,
+        source=_source(flow, claim),
+        inequality=None,
+        claim=claim,
+        mu=None,
+        mu_source=None,
+        scope=Scope.THESE_STARTS,
+    )
 
 
 class Judge:
@@ -46,15 +69,13 @@ class Judge:
             self.premise = premise = self._premise(runs, traces)
             self.claimed: Claim | Envelope | None = None
             self._further: dict[str, float] = {}
-            if premise.finding.verdict != Verdict.NOT_APPLICABLE and not runs[-1].interrupted:
+            if premise.finding.verdict != Verdict.NOT_APPLICABLE:
                 self.claimed = claim or self._guaranteed(n)
             self.cases = list(map(self._case, runs, traces))
 
     def _premise(self, runs: Sequence[Run], traces: Sequence[Trace]) -> Premise:
-        if runs[-1].interrupted:
-            return Premise(Finding(Verdict.INCONCLUSIVE, runs[-1].message))
         if self._claim is not None:
-            return check_positive(traces)
+            return check_claim_applies(self._claim, traces)
         if self._flow.guarantee is None:
             message = "The flow declares no guarantee; pass a claim."
             return Premise(Finding(Verdict.NOT_APPLICABLE, message))
@@ -82,7 +103,7 @@ class Judge:
     def add(self, run: Run) -> None:
         with np.errstate(all="ignore"):
             trace = self.tracer(run)
-            own = check_positive([trace]) if self._claim else self.premise
+            own = check_claim_applies(self._claim, [trace]) if self._claim else self.premise
             case = self._case(run, trace)
         case.findings["assumptions"] = own.finding
         self.cases.append(case)
@@ -95,7 +116,7 @@ class Judge:
 
     def _case(self, run: Run, trace: Trace) -> Case:
         claimed, premise = self.claimed, self.premise
-        findings = dict.fromkeys(["assumptions", "inequality", "time"], premise.finding)
+        findings = dict.fromkeys(_CHECKS, premise.finding)
         if claimed is None:
             return Case(run, trace.t, trace.v, {}, findings)
         if isinstance(claimed, Envelope):
@@ -113,7 +134,7 @@ class Judge:
         findings["time"] = self._time_finding(run, trace, sharp)
         if findings["time"].verdict == Verdict.VIOLATED:  # an error estimate alone convicts nobody
             tighter = {**self._setup.options, "rtol": max(self._rtol / 100, 1e-13)}
-            again = simulate(self._flow, self._problem, run.x0, **tighter)
+            again = unless_interrupted(simulate(self._flow, self._problem, run.x0, **tighter))
             if again.status in (Status.SETTLED, run.status):
                 findings["time"] = self._time_finding(again, None, sharp)
         if premise.source == MuSource.ESTIMATED:
@@ -124,12 +145,11 @@ class Judge:
         guarantee, premise = self._flow.guarantee, self.premise
         is_theorem = guarantee is not None and guarantee.proved
         agrees = all(case.verdict == Verdict.HOLDS for case in self.cases)
-        source = "your claim" if self._claim or guarantee is None else guarantee.source
         return Report(
             setup=self._setup,
             cases=tuple(self.cases),
             many=many,
-            source=source,
+            source=_source(self._flow, self._claim),
             inequality=self.claimed,
             claim=self._claim,
             mu=premise.mu,

@@ -17,16 +17,18 @@ from flowsim.results.search import Growth, Search
 from flowsim.results.setup import Setup
 from flowsim.results.summary import snapped
 from flowsim.results.verdicts import Verdict
+from flowsim.simulation.interrupts import surely_interruptible
 from flowsim.simulation.recording import recorded
 from flowsim.simulation.settings import DEFAULT_RTOL as SEARCH_RTOL
 from flowsim.simulation.settings import RUN_OPTIONS, checked_setup, problem_and_start
 from flowsim.simulation.single import run_from, unless_interrupted
-from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim
+from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim, unjudged
 from flowsim.verification.slowest import Explorer, trend
 from flowsim.verification.tightest import suspects
 
 _USUAL_FARTHEST = 1e12
 _BEYOND = (1e18, 1e27, 1e40, 1e60, 1e90, 1e135)  # further out, V overflows
+_INTERRUPTED = "The search was interrupted, so its starts were timed but not checked."
 
 
 def find_centre(flow: Flow, problem: Problem, centre: ArrayLike | None, options: Any) -> Array:
@@ -100,6 +102,51 @@ def _judged(
     return judge, obstacles
 
 
+def _search(explorer: Explorer, centre: Array, obstacles: dict[float, str]) -> Search:
+    """What the explorer saw, with no trend as yet."""
+    tried = sorted({*explorer.slowest, *explorer.stuck})
+    resolved = [distance for distance in explorer.slowest if distance not in obstacles]
+    span = (min(resolved), max(resolved)) if resolved else None
+    first_gap = min((d for d in obstacles if not span or d > span[0]), default=None)
+    return Search(
+        centre=centre,
+        distances=np.array(tried),
+        times=np.array([explorer.slowest[d].time if d in resolved else math.nan for d in tried]),
+        resolved=span,
+        obstacle="" if first_gap is None else f"Not {first_gap:.3g}: {obstacles[first_gap]}",
+        growth=Growth.UNKNOWN,
+        limit=None,
+        runs=explorer.runs,
+        untimed=explorer.untimed,
+        interrupted=False,
+    )
+
+
+def _checked(
+    flow: Flow,
+    problem: Problem,
+    setup: Setup,
+    claim: Claim | None,
+    centre: Array,
+    explorer: Explorer,
+    seed: int,
+) -> Report:
+    """The slowest starts and the suspect points, judged."""
+    ray = explorer.along_slowest() if explorer.slowest else (np.empty(0), np.empty(0))
+    judge, obstacles = _judged(flow, problem, setup, claim, centre, explorer)
+    search = _search(explorer, centre, obstacles)
+    if search.resolved and isinstance(judge.claimed, Inequality):
+        with np.errstate(all="ignore"):
+            starts = suspects(judge.tracer, problem, judge.claimed, centre, search.resolved, seed)
+        for start in starts:
+            judge.add(unless_interrupted(run_from(flow, problem, setup, start)))
+    judge.cases = [case for case in judge.cases if _is_telling(case)] or judge.cases
+    is_resolved = np.isin(ray[0], search.distances[~np.isnan(search.times)])
+    growth, limit = trend(*(part[is_resolved] for part in ray))
+    search = search._replace(growth=growth, limit=limit)
+    return dataclasses.replace(judge.report(many=True), search=search)
+
+
 @recorded(*RUN_OPTIONS)
 def worst_case(
     flow: Flow,
@@ -137,37 +184,16 @@ def worst_case(
     middle = find_centre(flow, problem, centre, options)
     setup = checked_setup(flow, problem, middle, **{"rtol": DEFAULT_RTOL, **options})
     rough = checked_setup(flow, problem, middle, **{"rtol": SEARCH_RTOL, **options})
-    explorer, is_interrupted = Explorer(flow, problem, rough, middle, effort, seed), False
+    explorer = Explorer(flow, problem, rough, middle, effort, seed)
     steps = min(max(round(math.log10(far / near) / 1.5), 5), 20) if far > near else 0
     try:
-        distances = np.geomspace(near, far, 1 + steps).tolist()
-        _explore(explorer, distances, farthest is None and far == _USUAL_FARTHEST)
+        with surely_interruptible():
+            distances = np.geomspace(near, far, 1 + steps).tolist()
+            _explore(explorer, distances, farthest is None and far == _USUAL_FARTHEST)
+            return _checked(flow, problem, setup, claim, middle, explorer, seed)
     except KeyboardInterrupt:
-        if not (is_interrupted := bool(explorer.slowest)):
+        if explorer.latest is None:
             raise
-    ray = explorer.along_slowest() if explorer.slowest else (np.empty(0), np.empty(0))
-    judge, obstacles = _judged(flow, problem, setup, claim, middle, explorer)
-    resolved = [distance for distance in explorer.slowest if distance not in obstacles]
-    span = (min(resolved), max(resolved)) if resolved else None
-    if span and isinstance(judge.claimed, Inequality) and not is_interrupted:
-        with np.errstate(all="ignore"):
-            starts = suspects(judge.tracer, problem, judge.claimed, middle, span, seed)
-        for start in starts:
-            judge.add(unless_interrupted(run_from(flow, problem, setup, start)))
-    judge.cases = [case for case in judge.cases if _is_telling(case)] or judge.cases
-    tried = sorted({*explorer.slowest, *explorer.stuck})
-    first_gap = min((d for d in obstacles if not span or d > span[0]), default=None)
-    growth, limit = trend(*(part[np.isin(ray[0], resolved)] for part in ray))
-    search = Search(
-        centre=middle,
-        distances=np.array(tried),
-        times=np.array([explorer.slowest[d].time if d in resolved else math.nan for d in tried]),
-        resolved=span,
-        obstacle="" if first_gap is None else f"Not {first_gap:.3g}: {obstacles[first_gap]}",
-        growth=Growth.UNKNOWN if is_interrupted else growth,
-        limit=limit,
-        runs=explorer.runs,
-        untimed=explorer.untimed,
-        interrupted=is_interrupted,
-    )
-    return dataclasses.replace(judge.report(many=True), search=search)
+        runs = [timed.run for timed in explorer.slowest.values() if timed.run] or [explorer.latest]
+        search = _search(explorer, middle, {})._replace(interrupted=True)
+        return dataclasses.replace(unjudged(flow, rough, claim, runs, _INTERRUPTED), search=search)

@@ -10,7 +10,7 @@ import numpy as np
 from flowsim.arguments import Array, StartOutsideDomain
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
-from flowsim.results.run import Status
+from flowsim.results.run import Run, Status
 from flowsim.results.search import Growth
 from flowsim.results.setup import Setup
 from flowsim.simulation.single import run_from, unless_interrupted
@@ -24,6 +24,7 @@ class Timed(NamedTuple):
     time: float  # for a run that did not settle, as far as it got; −inf outside the domain
     offset: Array
     failure: str = ""
+    run: Run | None = None
 
 
 def trend(distances: Array, times: Array) -> tuple[Growth, float | None]:
@@ -62,6 +63,7 @@ class Explorer:
     Attributes:
         slowest: For each distance so far, the slowest run that settled, or else any.
         stuck: Likewise, the longest that did not.
+        latest: The last run, which Ctrl-C may have cut short.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Explorer:
         self._effort, self._rng = effort, np.random.default_rng(seed)
         self.slowest: dict[float, Timed] = {}
         self.stuck: dict[float, Timed] = {}
+        self.latest: Run | None = None
         self.runs = self.untimed = self._dearest = 0
         self._telling = self._telling_directions()
 
@@ -96,7 +99,7 @@ class Explorer:
             )
         except (StartOutsideDomain, ArithmeticError) as error:
             return Timed(-math.inf, offset, str(error))
-        self.runs += 1
+        self.runs, self.latest = self.runs + 1, run
         self.untimed += unless_interrupted(run).status != Status.SETTLED
         if run.status != Status.SETTLED:
             return Timed(
@@ -105,7 +108,7 @@ class Explorer:
                 _BUDGET.format(run.stop_time) if run.status == Status.BUDGET else run.message,
             )
         self._dearest = max(self._dearest, run.evaluations)
-        return Timed(run.duration, offset)
+        return Timed(run.duration, offset, run=run)
 
     def _note(self, distance: float, timed: Timed) -> float:
         table = self.stuck if timed.failure else self.slowest
