@@ -107,7 +107,7 @@ print(blas_threads(), rows.to_dict() == fs.sweep(FLOW, problem, starts, workers=
 
 @pytest.mark.slow
 def test_sweeps_in_threads_leave_blas_as_it_was():
-    path = os.pathsep.join([*filter(None, [os.environ.get("PYTHONPATH")]), str(ROOT)])
+    path = os.pathsep.join([str(ROOT), *sys.path])
     printed = python("-c", SWEEPS_IN_THREADS, PYTHONPATH=path).stdout
     assert printed.splitlines() == ["{1} {2}", "{2} True"]
 

@@ -47,6 +47,11 @@ class Destination:
 
     __str__ = __fspath__
 
+    @property
+    def is_ours(self) -> bool:
+        """Whether the file is as this object last wrote or adopted it."""
+        return (present := _identity(self._path)) is not None and present in self._ours
+
     def adopt(self) -> None:
         """Take over the file that is there. Call this before reading it to resume."""
         self._ours = {_identity(self._path)}
@@ -94,10 +99,8 @@ class Destination:
         try:
             save(draft := folder / self._wanted.name)
             self._ours.add(_identity(draft))  # now, since Ctrl-C may come just after the renaming
-            present = _identity(self._path)
-            is_ours = present is not None and present in self._ours
             try:
-                publish(draft, self._path, self._overwrite or is_ours)
+                publish(draft, self._path, self._overwrite or self.is_ours)
             except FileExistsError:
                 if not may_move:
                     raise

@@ -54,7 +54,8 @@ _SHARED = _SharedLimit()
 def one_blas_thread() -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         with ctrl_c_deferred():
-            _SHARED.arrive()
-            stack.callback(_SHARED.depart)
+            if threading.active_count() > 1:
+                _SHARED.arrive()
+                stack.callback(_SHARED.depart)
             stack.enter_context(_libraries().limit(limits=1))  # OpenMP's limit is per thread
         yield
