@@ -8,6 +8,7 @@ import os
 import re
 import resource
 import shlex
+import signal
 import stat
 import subprocess
 import sys
@@ -199,6 +200,19 @@ def test_a_sweep_saves_once_there_is_room_again(full_disk):
     rows = fs.sweep(FLOW, square_that(full_disk.clear), [[1], [7]], checkpoint="a.npz", workers=1)
     assert fs.load("a.npz").to_dict() == rows.to_dict()
     assert (written(), written("../temporary")) == ({"a.npz"}, set())
+
+
+@pytest.mark.parametrize("action", ["simulate", "sweep"])
+def test_ctrl_c_during_the_last_save_lets_it_finish(action, monkeypatch, request):
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
+
+    def arm():
+        monkeypatch.setattr(os, "fsync", lambda _: signal.raise_signal(signal.SIGINT))
+
+    fs.register_problem("armed")(lambda: square_that(arm))
+    assert flowsim(f"{action} --problem armed --x0 1 --x0 7 --save a.npz").exit_code == 130
+    assert not fs.load("a.npz").interrupted
 
 
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowsim.arguments import InputError
+from flowsim.compiled.interrupts import ctrl_c_deferred
 from flowsim.results.base import Result
 from flowsim.results.container import same_tree
 from flowsim.results.destination import Complain, Destination
@@ -56,7 +57,8 @@ class Task:
         )
         is_complete = not (isinstance(result, Sweep | Training) or result.interrupted)
         if file is not None and is_complete and self._stored is None:
-            file.finish(result.save)
+            with ctrl_c_deferred():
+                file.finish(result.save)
         return result
 
 

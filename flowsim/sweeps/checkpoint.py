@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from flowsim.compiled.interrupts import ctrl_c_deferred
 from flowsim.results.container import same_tree
 from flowsim.results.destination import Destination
 from flowsim.results.files import FileInTheWay, FileName, Pacer
@@ -52,4 +53,5 @@ class Checkpoint:
         self._is_current = self._is_current or self._file.update(self._sweep.save)
 
     def finish(self) -> None:
-        self._file.finish(None if self._is_current else self._sweep.save)
+        with ctrl_c_deferred():  # as when it is pressed twice
+            self._file.finish(None if self._is_current else self._sweep.save)
