@@ -14,6 +14,7 @@ import sympy
 from scipy import sparse
 
 import flowsim as fs
+from flowsim.results.region import Region
 
 mp = mpmath.mp.clone()
 mp.dps = 120
@@ -99,6 +100,32 @@ def challenge_formula(seed):
     return mu is not None
 
 
+def challenge_region(seed):
+    """Whether `verify` proved a μ around a start."""
+    rng = np.random.default_rng(seed)
+    formula, holes = drawn_formula(rng)
+    problem, f = fs.expression(formula), in_high_precision(formula)
+    x0 = rng.uniform(-3, 3, problem.dimension)
+    if not np.isfinite(problem.value(x0)):
+        return False
+    report = fs.verify(fs.flow("gradient"), problem, x0, max_evaluations=20_000)
+    if report.mu_source != "proved":
+        return False
+    space = np.full(len(x0), np.inf)
+    region, least = report.region or Region(-space, space), f(*map(mp.mpf, report.runs[0].final_x))
+    assert report.region or not holes, formula
+    for x in sample(rng, region, holes):
+        value, slope, _ = jet(f, x)
+        if value <= region.level:
+            gap, rounding = value - least, 1e-12 * (1 + abs(least))
+            assert -rounding <= gap <= slope / (2 * report.mu) + rounding, (formula, x)
+        for k in range(len(x)) if report.scope == "a region" else ():
+            for corner in region[:2]:
+                on_face = np.where(np.arange(len(x)) == k, corner, x)
+                assert f(*map(mp.mpf, on_face)) > region.level, (formula, on_face)
+    return True
+
+
 def drawn_rows(rng):
     """Of low rank or nearly so, with rows and columns in any units."""
     m, n = rng.integers(1, 6, 2)
@@ -182,3 +209,8 @@ def test_formulas(seeds):
 )
 def test_matrices(seeds):
     assert sum(map(challenge_matrix, seeds)) >= 0.4 * len(seeds)
+
+
+@pytest.mark.slow
+def test_regions():
+    assert sum(map(challenge_region, range(25))) >= 8

@@ -56,7 +56,7 @@ def off_the_poles(problem: Problem, box: Region) -> Region:
         return box
     corners, middle = np.array(box[:2]), box.low / 2 + box.high / 2
     for side, k in np.ndindex(corners.shape):
-        point, edge = middle.copy(), corners[side, k]
+        point, edge = middle.copy(), float(corners[side, k])
         point[k], hair = edge, max(1e-14 * abs(edge), 1e-300)
         if not math.isfinite(problem.value(point)) and hair < abs(middle[k] - edge):
             corners[side, k] += math.copysign(hair, middle[k] - edge)

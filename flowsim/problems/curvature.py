@@ -10,6 +10,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from flowsim.arguments import Array
 from flowsim.problems.base import Facts
@@ -38,7 +39,7 @@ class _Spectrum(NamedTuple):
         """The numbers that were computed."""
         return np.sqrt(self.values) if self.by_roots else self.values
 
-    def inverse_root(self, kept: Array | slice = slice(None)) -> Array:
+    def inverse_root(self, kept: NDArray[np.bool_] | slice = slice(None)) -> Array:
         """An F for which F·Fᵀ is the pseudo-inverse, if the other values are zero."""
         basis = self.vectors[:, kept]
         factor = basis / np.sqrt(self.values[kept]) / self.scales[:, None]
@@ -106,7 +107,7 @@ def _filling(null: list[NullVector], scales: Array, mu: float) -> Array:
     """
     rows = np.zeros((len(null), len(scales)))
     for row, vector in zip(rows, null, strict=True):
-        row[list(vector)] = [max(-1e150, min(entry, 1e150)) for entry in vector.values()]
+        row[list(vector)] = np.clip(np.array([*vector.values()]), -1e150, 1e150)
         row *= max(math.sqrt(2 * mu), 1 / math.hypot(*(row / scales)[list(vector)]))
     return np.nan_to_num(rows).clip(-1e150, 1e150)
 

@@ -62,7 +62,7 @@ def _quadratic_facts(
     n = len(hessian)
     signs = problem.signs(n)
     at_zero = [part.xreplace(dict.fromkeys(part.free_symbols, sympy.S.Zero)) for part in gradient]
-    if n > MAX_DENSE or not all(part.is_Number for part in at_zero):
+    if not all(part.is_Number for part in at_zero):
         return Facts()
     a, b = np.zeros((n, n), dtype=object), np.zeros(n, dtype=object)
     for i, sign in enumerate(map(int, signs)):
@@ -133,7 +133,7 @@ def expression(
         mu,
         lambda: (
             _quadratic_facts(problem, gradient, hessian)
-            if problem.is_quadratic(len(names))
+            if len(names) <= MAX_DENSE and problem.is_quadratic(len(names))
             else Facts()
         ),
         lambda x: tapes.values(value_tape, x)[0],

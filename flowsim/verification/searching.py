@@ -72,14 +72,10 @@ def _is_telling(case: Case) -> bool:
 
 
 def _judged(
-    flow: Flow,
-    problem: Problem,
-    setup: Setup,
-    claim: Claim | None,
-    centre: Array,
-    explorer: Explorer,
+    explorer: Explorer, setup: Setup, claim: Claim | None
 ) -> tuple[Judge, dict[float, str]]:
     """The slowest runs again, more tightly; and why each other distance is not resolved."""
+    flow, problem, centre = explorer.flow, explorer.problem, explorer.centre
     stuck = {d: timed for d, timed in explorer.stuck.items() if timed.time > -math.inf}
     kept = list((explorer.slowest or stuck).items())
     if not kept:
@@ -102,14 +98,14 @@ def _judged(
     return judge, obstacles
 
 
-def _search(explorer: Explorer, centre: Array, obstacles: dict[float, str]) -> Search:
+def _search(explorer: Explorer, obstacles: dict[float, str]) -> Search:
     """What the explorer saw, with no trend as yet."""
     tried = sorted({*explorer.slowest, *explorer.stuck})
     resolved = [distance for distance in explorer.slowest if distance not in obstacles]
     span = (min(resolved), max(resolved)) if resolved else None
     first_gap = min((d for d in obstacles if not span or d > span[0]), default=None)
     return Search(
-        centre=centre,
+        centre=explorer.centre,
         distances=np.array(tried),
         times=np.array([explorer.slowest[d].time if d in resolved else math.nan for d in tried]),
         resolved=span,
@@ -122,19 +118,12 @@ def _search(explorer: Explorer, centre: Array, obstacles: dict[float, str]) -> S
     )
 
 
-def _checked(
-    flow: Flow,
-    problem: Problem,
-    setup: Setup,
-    claim: Claim | None,
-    centre: Array,
-    explorer: Explorer,
-    seed: int,
-) -> Report:
+def _checked(explorer: Explorer, setup: Setup, claim: Claim | None, seed: int) -> Report:
     """The slowest starts and the suspect points, judged."""
+    flow, problem, centre = explorer.flow, explorer.problem, explorer.centre
     ray = explorer.along_slowest() if explorer.slowest else (np.empty(0), np.empty(0))
-    judge, obstacles = _judged(flow, problem, setup, claim, centre, explorer)
-    search = _search(explorer, centre, obstacles)
+    judge, obstacles = _judged(explorer, setup, claim)
+    search = _search(explorer, obstacles)
     if search.resolved and isinstance(judge.claimed, Inequality):
         with np.errstate(all="ignore"):
             starts = suspects(judge.tracer, problem, judge.claimed, centre, search.resolved, seed)
@@ -190,10 +179,10 @@ def worst_case(
         with surely_interruptible():
             distances = np.geomspace(near, far, 1 + steps).tolist()
             _explore(explorer, distances, farthest is None and far == _USUAL_FARTHEST)
-            return _checked(flow, problem, setup, claim, middle, explorer, seed)
+            return _checked(explorer, setup, claim, seed)
     except KeyboardInterrupt:
         if explorer.latest is None:
             raise
         runs = [timed.run for timed in explorer.slowest.values() if timed.run] or [explorer.latest]
-        search = _search(explorer, middle, {})._replace(interrupted=True)
+        search = _search(explorer, {})._replace(interrupted=True)
         return dataclasses.replace(unjudged(flow, rough, claim, runs, _INTERRUPTED), search=search)

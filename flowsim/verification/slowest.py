@@ -69,7 +69,7 @@ class Explorer:
     def __init__(
         self, flow: Flow, problem: Problem, setup: Setup, centre: Array, effort: int, seed: int
     ) -> None:
-        self._flow, self._problem, self._setup, self._centre = flow, problem, setup, centre
+        self.flow, self.problem, self._setup, self.centre = flow, problem, setup, centre
         self._effort, self._rng = effort, np.random.default_rng(seed)
         self.slowest: dict[float, Timed] = {}
         self.stuck: dict[float, Timed] = {}
@@ -79,10 +79,10 @@ class Explorer:
 
     def _telling_directions(self) -> Array:
         """The axes, the diagonal, and the directions in which the problem curves least and most."""
-        n = len(self._centre)
+        n = len(self.centre)
         directions = [*np.eye(n)[:6], np.ones(n)]
         with contextlib.suppress(ValueError, ArithmeticError):
-            directions += list(np.linalg.eigh(self._problem.hessian(self._centre))[1].T[[0, -1]])
+            directions += list(np.linalg.eigh(self.problem.hessian(self.centre))[1].T[[0, -1]])
         both = unit(np.vstack([directions, np.negative(directions)]))
         return np.unique(both[np.isfinite(both).all(axis=1)], axis=0)
 
@@ -94,9 +94,7 @@ class Explorer:
 
     def _time(self, offset: Array) -> Timed:
         try:
-            run = run_from(
-                self._flow, self._problem, self.sparing(self._setup), self._centre + offset
-            )
+            run = run_from(self.flow, self.problem, self.sparing(self._setup), self.centre + offset)
         except (StartOutsideDomain, ArithmeticError) as error:
             return Timed(-math.inf, offset, str(error))
         self.runs, self.latest = self.runs + 1, run
@@ -122,11 +120,11 @@ class Explorer:
 
     def survey(self, distance: float) -> None:
         """Try a few directions, unless the first ones nearly all fail."""
-        if distance < _HIDDEN * np.abs(self._centre).max():
+        if distance < _HIDDEN * np.abs(self.centre).max():
             message = "Rounding hides so small an offset from the centre."
-            self.stuck[distance] = Timed(-math.inf, 0 * self._centre, message)
+            self.stuck[distance] = Timed(-math.inf, 0 * self.centre, message)
             return
-        fresh = random_directions(len(self._centre), 4 * self._effort, self._rng)
+        fresh = random_directions(len(self.centre), 4 * self._effort, self._rng)
         telling = self._rng.permutation(self._telling)[: 6 * self._effort]
         failures = 0
         for k, direction in enumerate(_distinct([*self._leaders()[:1], *fresh, *telling]), 1):
@@ -142,7 +140,7 @@ class Explorer:
         """At the slowest distance, screen many directions and climb from the best few."""
         if not self.slowest:
             return
-        n, longest = len(self._centre), max(timed.time for timed in self.slowest.values())
+        n, longest = len(self.centre), max(timed.time for timed in self.slowest.values())
         distance = max(d for d, timed in self.slowest.items() if timed.time >= (1 - 1e-5) * longest)
         fresh = random_directions(n, min(30 * (n - 1) ** 2, 200) * self._effort, self._rng)
         directions = _distinct([*self._leaders(), *self._telling, *fresh])
