@@ -168,6 +168,12 @@ def test_a_scenario_goes_on_past_a_full_disk(full_disk):
     assert fs.load(kept[2]).verdict == "holds"
 
 
+def test_training_outlasts_a_full_disk(full_disk):
+    ended = flowsim("train --times 0.01 --samples 20 --hidden 2 --save a.npz --json")
+    assert (ended.exit_code, written()) == (2, set())
+    assert fs.load(*kept_instead(ended.stderr)).to_dict() == strict_json(ended)
+
+
 def test_a_failed_save_names_its_file_and_keeps_the_old_one(full_disk):
     Path("a.npz").write_text("old")
     with pytest.raises(OSError, match=r"No space left on device: 'a\.npz'"):

@@ -19,13 +19,12 @@ from flowsim.networks.inertial import InertialStepper, _gains
 from tests.test_training import DEVICES, GENFLOW, GRADIENT, X0, A, B, digits, fit, follow, mlp
 
 
-@pytest.mark.parametrize("solver", ["inertial", "chebyshev"])
 @pytest.mark.parametrize("name", ["gradient", "fxts-gf", "genflow", "genflow-m"])
-def test_the_explicit_solvers_match_simulate_and_go_on_after_settling(name, solver):
+def test_the_explicit_solver_matches_simulate_and_goes_on_after_settling(name):
     flow = fs.flow(name, **({} if name == "gradient" else {"p": 3, "q": 1.5}))
     problem, times = fs.problem("least-squares", A=A, b=B), [0.01, 0.1, 0.5, 3]
-    result = fit(flow, times=times, solver=solver)
-    assert (result.status, result.method) == ("horizon", solver)
+    result = fit(flow, times=times, solver="inertial")
+    assert (result.status, result.method) == ("horizon", "inertial")
     path = fs.simulate(flow, problem, X0, gtol=1e-12)(times)
     assert result.loss == approx([problem.value(x) for x in path], rel=1e-3)
 

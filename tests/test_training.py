@@ -146,7 +146,7 @@ def follow(flow, start, f, times, **options):
 
 
 @pytest.mark.parametrize(
-    ("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "chebyshev"), (1e-3, "inertial")]
+    ("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "inertial")]
 )
 def test_plateaus_are_left_on_time(tiny, solver):
     def f(a, b):
@@ -186,7 +186,7 @@ def test_a_step_that_is_too_long_is_not_passed_off_as_accurate():
     assert math.isnan(fit(confirm=False).global_error)
 
 
-@pytest.mark.parametrize("solver", ["auto", "inertial", "chebyshev", "dopri5", "rk4"])
+@pytest.mark.parametrize("solver", ["auto", "inertial", "dopri5", "rk4"])
 def test_stopping_on_the_loss_and_on_the_gradient(solver):
     model = linear()
     result = fit(model=model, target_loss=exact_loss(0.3), solver=solver, rtol=1e-5)
@@ -209,7 +209,7 @@ def test_the_budget(solver):
     )
 
 
-@pytest.mark.parametrize("solver", ["auto", "inertial", "chebyshev", "dopri5", "euler"])
+@pytest.mark.parametrize("solver", ["auto", "inertial", "dopri5", "euler"])
 def test_a_loss_that_turns_nan_leaves_the_last_good_weights(solver):
     result, model = follow(GRADIENT, [1.0], lambda x: x + 0 * x.sqrt(), [0.5, 2], solver=solver)
     assert (result.status, result.loss) == ("non-finite", approx([0.5]))
@@ -273,7 +273,6 @@ class Bomb:
     [
         {},
         {"solver": "inertial"},
-        {"solver": "chebyshev"},
         {"solver": "bosh3"},
         {"batch_size": 50, "batch_time": 0.3},
     ],
@@ -305,7 +304,7 @@ def test_a_resumed_run_keeps_the_solver_that_it_began_with(tmp_path, monkeypatch
     assert run(cross_entropy, checkpoint=file).to_dict() == whole.to_dict()
 
 
-@pytest.mark.parametrize("name", ["bdf", "chebyshev", "two-methods", "two-methods-ended"])
+@pytest.mark.parametrize("name", ["bdf", "two-methods", "two-methods-ended"])
 def test_the_checkpoints_of_an_earlier_release_go_on(tmp_path, name):
     def loss(outputs, _):
         a, b = outputs[:, 0]

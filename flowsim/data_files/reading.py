@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from flowsim.arguments import Array, InputError, array, look_up, under
+from flowsim.arguments import Array, InputError, array, checks_keywords, look_up, under
 from flowsim.data_files.matrix_market import read_matrix_market
 from flowsim.data_files.request import Request, check_size
 from flowsim.data_files.tables import read_table
@@ -78,6 +78,7 @@ def _read(file: FileName, request: Request) -> Matrix:
         return values.ravel() if 1 in values.shape else values
 
 
+@checks_keywords()
 def read_array(file: FileName, *names: str, order: Sequence[str] | None = ()) -> Matrix:
     """The numbers in a .csv, .npy, .mat or .mtx file. A single row or column gives a vector.
 

@@ -7,13 +7,14 @@
 from collections.abc import Callable
 from typing import Any
 
-from flowsim.arguments import InputError, number
+from flowsim.arguments import InputError, checks_keywords, number
 from flowsim.bounds import Lemma1, log_n_bound
 from flowsim.flows.declaration import Flow, Guarantee, State, gap, gradient_and_momentum
 from flowsim.flows.law import Law
 from flowsim.flows.registry import register_flow
 
 
+@checks_keywords()
 def fixed_time_law(p: float, q: float, c1: float = 1, c2: float = 1, by_norm: bool = False) -> Law:
     """φ, or Φ if ``by_norm``, for p > 2, 1 < q < 2 and positive gains."""
     p, q = number("p", p, 2), number("q", q, 1, 2)

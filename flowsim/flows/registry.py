@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from flowsim.arguments import look_up, registrar
+from flowsim.arguments import checks_keywords, look_up, registrar
 from flowsim.flows.declaration import Flow, built_flow
 
 Builder = Callable[..., Flow]
@@ -11,11 +11,13 @@ Builder = Callable[..., Flow]
 FLOWS: dict[str, Builder] = {}
 
 
+@checks_keywords()
 def register_flow(name: str, *, replace: bool = False) -> Callable[[Builder], Builder]:
     """Decorate a function that builds a `Flow` from its parameters, to offer it as ``name``."""
     return registrar("flow", FLOWS, name, replace)
 
 
+@checks_keywords()
 def flow_names() -> list[str]:
     """The names that `flow` accepts."""
     return sorted(FLOWS)

@@ -7,9 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
+from flowsim.arguments import InputError
 from flowsim.networks.course import Course
 from flowsim.networks.objective import Objective
 from flowsim.results.container import Tree, same_tree
+from flowsim.results.destination import Destination
 from flowsim.results.files import FileInTheWay, FileName, Pacer, check_target
 from flowsim.results.reading import load
 from flowsim.results.training import Training
@@ -28,14 +30,19 @@ class Checkpoint:
     ) -> None:
         """Of several processes, all make the same calls but one ``writes``."""
         self._file, self._course, self._objective, self._result = file, course, objective, result
-        self._writes, self._is_ours, self._pacer = writes, False, Pacer(self.save)
+        self._writes, self._is_ours, self._pacer = writes, False, Pacer(self._update)
 
     def resume(self, inputs: Tree, overwrite: bool) -> Training | None:
         """Take up the stored run, if there is one. If it had ended, return its result."""
-        file, course = self._file, self._course
-        if overwrite or not Path(file).is_file():
+        file = self._destination = Destination.of(self._file, overwrite)
+        course = self._course
+        is_new = overwrite or not Path(file).is_file()
+        if self._objective.anyone(is_new) and self._objective.anyone(not is_new):
+            raise InputError(f"only some of the processes can see {file}; put it on a shared disk")
+        if is_new:
             check_target(file, overwrite)
             return None
+        file.adopt()
         earlier = load(file)
         state: Tree | None = getattr(earlier, "resumption", None)
         if state is None or not same_tree(earlier.inputs, inputs):
@@ -60,17 +67,25 @@ class Checkpoint:
             self._pacer.save_if_due()
         else:
             self._fingerprint, self._is_ours = self._objective.fingerprint(self._course.x0), True
-            self.save()
+            self._update()
+
+    def _write(self, file: Path) -> None:
+        state = self._course.snapshot() | {"fingerprint": self._fingerprint}
+        dataclasses.replace(self._result(), resumption=state).save(file)
+
+    def _update(self) -> None:
+        if self._writes:
+            self._course.take_stock()
+            self._destination.update(self._write)
 
     def save(self) -> None:
         if self._writes and self._is_ours:
             self._course.take_stock()
-            state = self._course.snapshot() | {"fingerprint": self._fingerprint}
-            dataclasses.replace(self._result(), resumption=state).save(self._file, overwrite=True)
+            self._destination.finish(self._write)
 
     def note_break(self) -> None:
         """After Ctrl-C or an exception, the same model object may be handed back to resume."""
-        if self._writes and self._is_ours:
-            stored = load(self._file)
+        if self._writes and self._is_ours and self._destination.is_ours:
+            stored = load(self._destination)
             stored.resumption["left_at"] = self._course.x.numpy(force=True)
-            stored.save(self._file, overwrite=True)
+            self._destination.finish(stored.save)

@@ -5,6 +5,7 @@ costs one gradient, and waits for the device once. As in the compiled integrator
 law is linearised on its graph, so a coordinate may slide.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +14,15 @@ from torch import Tensor
 from torch.linalg import vector_norm
 
 from flowsim.flows.law import Law
-from flowsim.networks.curvature import Curvature, blocks
+from flowsim.networks.curvature import Curvature, UniformCurvature, blocks
 from flowsim.networks.dynamics import measured, on_graph, secant
 from flowsim.networks.history import History
 from flowsim.networks.objective import Objective
 from flowsim.networks.stepping import Reading
 from flowsim.results.container import Tree
+
+# Of a guess's error. The next guess multiplies errors by up to 15, so this keeps the method stable.
+_LEFT_BY_SWEEP = 0.03
 
 
 class Formula(NamedTuple):
@@ -45,15 +49,15 @@ class Corrector:
         law: Law,
         coupling: float,
         history: History,
-        rank: int,
         refinements: int,
+        curvature: Curvature | UniformCurvature,
     ) -> None:
         """``refinements`` are those of `on_graph`."""
         self._objective, self._law, self._coupling = objective, law, coupling
         self._z, self._combined, self._refinements = history.z, history.combined, refinements
         self._n = n = objective.weights.size
         self._has_momentum, self._epsilon = len(self._z) > n, torch.finfo(self._z.dtype).eps
-        self._curvature = Curvature(self._z[:n], rank)
+        self._curvature = curvature
         self._last_x, self._last_g = self._z[:n].clone(), self._z.new_zeros(n)
 
     def begin(self, g: Tensor) -> None:
@@ -121,6 +125,28 @@ class Corrector:
         self._curvature.factor(weights)
         return correction, damping, v
 
+    def sweep(self, formula: Formula, move: Tensor, stiffness: float) -> None:
+        """Under a uniform curvature, cut the error of ``move`` in every direction, in place.
+
+        This is Chebyshev's iteration, whose length is fixed beforehand. So it serves a direction
+        of any amplitude alike. ``stiffness`` is γ·σ times the law's gain.
+        """
+        if stiffness < _LEFT_BY_SWEEP:
+            return
+        # A plain correction removes between 1/(1 + stiffness) and all of an error.
+        half_width = stiffness / (1 + stiffness) / 2
+        centre, n = 1 - half_width, self._n
+        ratio, change = half_width / centre, move[:0]
+        for k in range(math.ceil(math.acosh(1 / _LEFT_BY_SWEEP) / math.acosh(1 + 2 / stiffness))):
+            g = self._objective.gradient(self._z[:n] + move[:n])[1]
+            correction = self._linearise(formula, move[:n], g)[0]
+            if k:
+                last, ratio = ratio, 1 / (2 * centre / half_width - ratio)
+                change.mul_(ratio * last).add_(correction, alpha=2 * ratio / half_width)
+            else:
+                change = correction.div_(centre)
+            move[:n] += change
+
     def iterate(self, formula: Formula, move: Tensor) -> Iterate:
         """Evaluate at the last state plus ``move``, and correct that in place."""
         n, curvature = self._n, self._curvature
@@ -141,15 +167,14 @@ class Corrector:
                 errors.append(vector_norm(share * (move[own] - self._combined(formula.guess, own))))
         defect = torch.sub(move[:n], self._combined(formula.guess, slice(n)), out=correction)
         # Stiff errors die out within the step; but not that of the time at which a slide begins.
-        errors.append(
-            vector_norm(defect if self._law.jump else curvature.solve(defect.mul_(damping)))
-        )
+        is_filtered = not self._law.jump and isinstance(curvature, Curvature)
+        errors.append(vector_norm(curvature.solve(defect.mul_(damping)) if is_filtered else defect))
         sizes += [
             vector_norm(torch.stack(errors)),
             vector_norm(move),
             vector_norm(x),
         ]
-        numbers = np.array(torch.cat([reading, torch.stack(sizes), learnt]).tolist())
+        numbers = np.array(self._objective.agreed(torch.cat([reading, torch.stack(sizes), learnt])))
         if not np.isfinite(numbers).all():
             self._last_x.nan_to_num_(0.0, 0.0, 0.0)
             self._last_g.nan_to_num_(0.0, 0.0, 0.0)
@@ -163,10 +188,12 @@ class Corrector:
         return Iterate(found, corrected, surprise, moved, size, growth)
 
     def snapshot(self) -> Tree:
+        assert isinstance(self._curvature, Curvature)
         x, g = self._last_x.numpy(force=True), self._last_g.numpy(force=True)
         return {"x": x, "g": g, "curvature": self._curvature.snapshot()}
 
     def restore(self, tree: Tree) -> None:
+        assert isinstance(self._curvature, Curvature)
         self._last_x.copy_(torch.from_numpy(tree["x"]))
         self._last_g.copy_(torch.from_numpy(tree["g"]))
         self._curvature.restore(tree["curvature"])

@@ -5,6 +5,7 @@ unsolved, and the abrupt errors of a steep law.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -14,11 +15,24 @@ import torch
 from torch import Tensor, nn
 
 from flowsim.flows.declaration import Flow
+from flowsim.networks.growth import step_limits
 from flowsim.networks.modes import evaluating
 from flowsim.networks.objective import Halt, Objective
-from flowsim.networks.plan import SOLVERS, Method, Options, choose_method, new_stepper, schedule
+from flowsim.networks.plan import (
+    SOLVERS,
+    Method,
+    Options,
+    choose_method,
+    growth_per_step,
+    new_stepper,
+    outgrows_sweeps,
+    schedule,
+)
+from flowsim.networks.plateaus import Lookout, Plateau
+from flowsim.networks.precision import callers_precision, with_older_flags
+from flowsim.networks.purity import Purity
 from flowsim.networks.solves import Record, Solve
-from flowsim.networks.stepping import loss_floor
+from flowsim.networks.stepping import Limits, loss_floor
 from flowsim.results.container import Tree
 from flowsim.results.run import Status
 from flowsim.results.training import COMPLETE
@@ -40,6 +54,7 @@ class Course:
     """
     Attributes:
         records: One for each solve so far.
+        abandoned: The gradients of the solves that were given up at a plateau.
         x: The weights at the end of the solve that `best` gives.
     """
 
@@ -49,15 +64,19 @@ class Course:
         objective: Objective,
         options: Options,
         observers: Observers,
+        purity: Purity,
         x0: Tensor,
     ) -> None:
         self._flow, self._objective, self._options = flow, objective, options
-        self._observers = observers
+        self._observers, self._purity = observers, purity
         self.x0 = self.x = x0
-        self.initial_loss = objective.checked_start(x0)
+        self.initial_loss = purity.initial_loss
         self.records: list[Record] = []
         self.solve: Solve | None = None
         self._announced = 0  # the times at which the callback has been called
+        self.abandoned, self._floor = 0, loss_floor(self.initial_loss, x0.dtype)
+        self._passed_times = set(options.times[:-1])
+        self._lookout = Lookout(flow, objective, options, self._floor)
         self._plan(choose_method(flow, options, objective, x0))
 
     def _plan(self, method: Method) -> None:
@@ -75,7 +94,7 @@ class Course:
     @property
     def _spent_before(self) -> int:
         """The gradients of the solves before the running one."""
-        return sum(record.spent for record in self.records[:-1])
+        return self.abandoned + sum(record.spent for record in self.records[:-1])
 
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
@@ -85,12 +104,25 @@ class Course:
         if t == 0 or self._is_witness:
             return math.nan if t else 0.0
         plan, earlier = self._schedule, self.records[-2]
-        scale = max(abs(loss), loss_floor(self.initial_loss, self.x0.dtype))
+        scale = max(abs(loss), self._floor)
         others = self.records[:-1] if len(self.records) == plan.witnesses + 1 else [earlier]
         gap = float(np.max([abs(loss - other.loss_at(k, t)) for other in others])) / scale
         # A solve that was far off says little about the next.
         before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
         return max(plan.caution * gap, before / plan.gain if before > 0 else 0.0)
+
+    def _observe(self, t: float, tells: bool) -> tuple[dict[str, float], bool]:
+        """The metrics, and whether the callback asks to stop."""
+        (metrics, callback), model = self._observers, self._objective.model
+        with evaluating(model):
+            measured = {
+                name: float(with_older_flags(functools.partial(metric, model)))
+                for name, metric in metrics.items()
+            }
+            if callback is None or not tells:
+                return measured, False
+            with callers_precision():
+                return measured, self._objective.anyone(_is_yes(callback(t, model)))
 
     def _output(self, t: float, z: Tensor) -> None:
         objective, (metrics, callback), record = self._objective, self._observers, self.records[-1]
@@ -100,13 +132,14 @@ class Course:
         error = self._error(k, t, loss)
         is_trusted = error <= self._options.rtol and self._is_within(record)
         is_due = callback is not None and k >= self._announced and (is_trusted or self._is_last)
+        self._lookout.watch(
+            self.method, record, t, z, loss, may_stand=is_trusted or self._is_last, is_told=is_due
+        )
         if metrics or is_due:
             objective.install(x)
-        with evaluating(objective.model):
-            measured = {name: float(metric(objective.model)) for name, metric in metrics.items()}
-            wants_to_stop = (
-                callback is not None and is_due and _is_yes(callback(t, objective.model))
-            )
+        measured, wants_to_stop = self._observe(t, is_due)
+        if wants_to_stop or t not in self._passed_times:
+            self._purity.check_again(x)
         self._announced += is_due
         for name, value in measured.items():
             record.metrics.setdefault(name, []).append(value)
@@ -117,16 +150,29 @@ class Course:
         if wants_to_stop:
             raise Halt(Status.STOPPED)
 
+    def _limits(self, t: float, z: Tensor) -> Limits:
+        options = self._options
+        growth = growth_per_step(options, len(self.records) - 1)
+        first_time = options.times[0] or options.times[1]
+        limits = step_limits(self._flow, self._objective, growth, first_time, t, z)
+        if outgrows_sweeps(self.method, options, limits, t):
+            raise Plateau
+        return limits
+
     def _begin_solve(self, record: Record) -> Solve:
         self.records.append(record)
-        flow, fineness = self._flow, self._schedule.levels[len(self.records) - 1]
-        z0 = (
-            torch.cat([self.x0, self.x0.new_zeros(len(flow.blocks) * len(self.x0))])
-            if flow.blocks
-            else self.x0
-        )
-        stepper = new_stepper(self.method, fineness, flow, self._objective, z0)
-        return Solve(flow, self._objective, self._options, stepper, record)
+        flow, objective, method = self._flow, self._objective, self.method
+        x0 = self.x0.to(objective.widest) if method.is_careful else self.x0
+        z0 = torch.cat([x0, x0.new_zeros(len(flow.blocks) * len(x0))]) if flow.blocks else x0
+        fineness = self._schedule.levels[len(self.records) - 1]
+        stepper = new_stepper(method, fineness, flow, objective, z0)
+        limit = self._limits if method.is_careful else None
+        return Solve(flow, objective, self._options, stepper, record, limit)
+
+    def _begin_again_with_care(self) -> None:
+        self.abandoned, self.records, self.x = self._objective.evaluations, [], self.x0
+        name = "inertial" if self.method.is_careful else self.method.name
+        self._plan(Method(name, self.method.has_kinks, is_careful=True))
 
     def _is_over(self) -> bool:
         last = self.records[-1]
@@ -161,14 +207,17 @@ class Course:
         objective, budget = self._objective, self._options.max_evaluations
         while self.solve is not None or not self.records or not self._is_over():
             solve = self.solve = self.solve or self._begin_solve(Record())
-            share = _WITNESS_SHARE / self._schedule.witnesses * budget
+            share = _WITNESS_SHARE / self._schedule.witnesses * (budget - self.abandoned)
             is_rationed = self._is_witness and not self._is_last
             objective.budget = self._spent_before + math.ceil(share) if is_rationed else budget
             try:
                 solve.run(self._output, pause)
+            except Plateau:
+                self.solve = None
+                self._begin_again_with_care()
             finally:
                 self.take_stock()
-            if solve.record.status == Status.INTERRUPTED:
+            if self.solve and solve.record.status == Status.INTERRUPTED:
                 return
             self.solve = None
             del solve  # its memory is free before the next one begins
@@ -184,7 +233,9 @@ class Course:
             record.final_time = min(solve.stepper.t, self._options.times[-1])
         if self.best is record:
             budget, objective.budget = objective.budget, math.inf
-            self.x = solve.stepper.state_at(record.final_time)[: len(self.x0)].clone()
+            self.x = solve.stepper.state_at(record.final_time)[: len(self.x0)].to(
+                self.x0.dtype, copy=True
+            )
             objective.budget = budget
         record.spent = objective.evaluations - self._spent_before
 
@@ -195,6 +246,7 @@ class Course:
             "x": self.x.numpy(force=True),
             "announced": self._announced,
             "has_kinks": self.method.has_kinks,
+            "care": [self.method.is_careful, self.abandoned, self._lookout.cleared],
             "records": [dataclasses.asdict(record) for record in self.records],
             "stepper": self.solve and self.solve.stepper.snapshot(),
         }
@@ -205,9 +257,12 @@ class Course:
         if method not in SOLVERS:
             self._plan(choose_method(self._flow, self._options, self._objective, self.x0))
         else:  # the choice depends on the weights, which may have moved on
-            self._plan(Method(method, tree.get("has_kinks", False)))
+            is_careful, self.abandoned, self._lookout.cleared = tree.get("care", (False, 0, 0.0))
+            self._plan(Method(method, tree.get("has_kinks", False), is_careful))
             names = [field.name for field in dataclasses.fields(Record)]
             *self.records, running = (Record(*map(record.get, names)) for record in tree["records"])
-            self._objective.evaluations = sum(r.spent for r in (*self.records, running))
+            self._objective.evaluations = self.abandoned + sum(
+                r.spent for r in (*self.records, running)
+            )
             self.x, self.solve = torch.from_numpy(tree["x"]).to(self.x0), self._begin_solve(running)
-            self.solve.stepper.restore(tree["stepper"])
+            self.solve.restore(tree["stepper"])

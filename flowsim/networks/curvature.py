@@ -23,6 +23,28 @@ def blocks(n: int) -> list[slice]:
     return [slice(first, min(first + size, n)) for first in range(0, n, size)]
 
 
+class UniformCurvature:
+    """B = σ·I, for a σ that is above every curvature. It learns nothing."""
+
+    def __init__(self) -> None:
+        self.shift = 1.0
+
+    def learn(self, move: Tensor, change: Tensor) -> Tensor:
+        return move.new_zeros(3)
+
+    def factor(self, weights: Tensor) -> None:
+        pass
+
+    def solve(self, vector: Tensor) -> Tensor:
+        return vector
+
+    def times(self, vector: Tensor) -> Tensor:
+        return self.shift * vector
+
+    def compress(self, numbers: Array, reach: float) -> None:
+        pass
+
+
 class Curvature:
     def __init__(self, like: Tensor, rank: int) -> None:
         self.shift = 1.0  # σ

@@ -12,8 +12,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from flowsim.arguments import InputError, count, look_up, missing_extra
-from flowsim.results.files import FileName
+from flowsim.arguments import InputError, checks_keywords, count, look_up, missing_extra
+from flowsim.results.files import FileName, user_path
 
 with missing_extra("torch"):
     import pooch
@@ -142,6 +142,7 @@ DATASETS: dict[str, Callable[[Path | None, bool], tuple[Bytes, Bytes, int]]] = {
 }
 
 
+@checks_keywords()
 def dataset(
     name: str = "digits",
     folder: FileName | None = None,
@@ -157,7 +158,7 @@ def dataset(
         samples: Take only the first so many.
     """
     read = look_up("data set", name, DATASETS)
-    images, labels, white = read(None if folder is None else Path(folder).expanduser(), test)
+    images, labels, white = read(None if folder is None else user_path(folder), test)
     size = len(labels) if samples is None else count("samples", samples, 1, len(labels))
     pixels = torch.tensor(images[:size], dtype=torch.float32).div_(white)
     return pixels, torch.tensor(labels[:size], dtype=torch.int64)

@@ -5,7 +5,7 @@ It offers no single steps, and returns nothing when it fails. So a step here is 
 """
 
 import math
-import warnings
+import re
 
 import torch
 import torchdiffeq
@@ -14,9 +14,10 @@ from torch import Tensor
 from flowsim.flows.declaration import Flow
 from flowsim.networks.dynamics import block_rates, drive, push
 from flowsim.networks.objective import Halt, Objective
-from flowsim.networks.stepping import Reading
+from flowsim.networks.stepping import Limits, Reading, longest_step
 from flowsim.results.container import Tree
 from flowsim.results.run import Status
+from flowsim.silencing import silenced
 
 ADAPTIVE = ("dopri8", "dopri5", "bosh3", "fehlberg2", "adaptive_heun", "scipy_solver")
 FIXED_STEP = (
@@ -30,12 +31,16 @@ FIXED_STEP = (
     "fixed_adams",
 )
 
+_SILENT = re.compile(r"torchdiffeq\.|scipy\.integrate\.")  # a second solve judges the accuracy
 _STRETCH = 200  # gradients for an adaptive method, and steps for the others
+_CAREFUL_STRETCH = 2  # steps, so that a look at the curvature is never long overdue
 
 
-def read(flow: Flow, t: float, z: Tensor, loss: Tensor, g: Tensor) -> Reading:
+def read(objective: Objective, flow: Flow, t: float, z: Tensor, loss: Tensor, g: Tensor) -> Reading:
     r = drive(flow, flow.form.state(t, z, g))
-    return Reading(*torch.stack([loss, g.norm(), r.norm(), r @ push(flow.law, r)]).tolist())
+    return Reading(
+        *objective.agreed(torch.stack([loss, g.norm(), r.norm(), r @ push(flow.law, r)]))
+    )
 
 
 class ExplicitStepper:
@@ -47,7 +52,10 @@ class ExplicitStepper:
         self._fineness = fineness
         self.t, self._z, self._before = 0.0, z, (0.0, z)
         self._span = _STRETCH * fineness if method in FIXED_STEP else math.nan
-        self.reading = Reading(*[math.nan] * 4)
+        self.reading, self._longest = Reading(*[math.nan] * 4), math.inf
+        self._limits: Limits | None = None
+        # Tiny initial weights must not be lost in the absolute tolerance.
+        self._scale = min(0.01, objective.agreed(z.abs().max()) or 1.0)
 
     def _field(self, t: Tensor, z: Tensor) -> Tensor:
         flow = self._flow
@@ -55,21 +63,28 @@ class ExplicitStepper:
         self._last = z, loss, g
         return torch.cat(block_rates(flow, flow.form.state(t.double(), z, g)))
 
+    def _norm(self, errors: Tensor) -> Tensor:
+        return self._objective.shared(errors.square().mean().sqrt())
+
     def _solve(self, start: float, z: Tensor, end: float) -> Tensor:
         times = torch.tensor([start, end], dtype=torch.float64, device=z.device)
         if self._method in FIXED_STEP:
-            steps = max(1, math.ceil((end - start) / self._fineness * (1 - 1e-9)))
+            steps = max(
+                1, math.ceil((end - start) / min(self._fineness, self._longest) * (1 - 1e-9))
+            )
             grid = torch.linspace(start, end, steps + 1, dtype=torch.float64, device=z.device)
             arguments: Tree = {"options": {"grid_constructor": lambda *_: grid}}
         else:
             # SciPy's default would form a dense Jacobian. The others interpolate poorly.
-            options = (
-                {"solver": "RK45"} if self._method == "scipy_solver" else {"step_t": times[1:]}
+            options: Tree = {"max_step": self._longest} | (
+                {"solver": "RK45"}
+                if self._method == "scipy_solver"
+                else {"step_t": times[1:], "norm": self._norm}
             )
-            arguments = {"rtol": self._fineness, "atol": 0.01 * self._fineness, "options": options}
+            atol = self._scale * self._fineness
+            arguments = {"rtol": self._fineness, "atol": atol, "options": options}
         try:
-            with warnings.catch_warnings():  # a second solve judges the accuracy
-                warnings.filterwarnings("ignore", "Functional iteration|.*`min_step`")
+            with silenced(_SILENT):
                 states = torchdiffeq.odeint(self._field, z, times, method=self._method, **arguments)
         except AssertionError as error:
             if not str(error).startswith(("underflow in dt", "non-finite values in state")):
@@ -83,7 +98,9 @@ class ExplicitStepper:
     def step(self, limit: float) -> None:
         if math.isnan(self._span):
             self._span = limit / 4
-        end = limit if limit - self.t < 1.2 * self._span else self.t + self._span
+        self._longest = longest_step(self._limits, self.t)
+        span = min(self._span, _CAREFUL_STRETCH * self._longest)
+        end = limit if limit - self.t < 1.2 * span else self.t + span
         before = self._objective.evaluations
         self._before, self._z = (self.t, self._z), self._solve(self.t, self._z, end)
         if self._method in ADAPTIVE:
@@ -92,7 +109,10 @@ class ExplicitStepper:
                 max(ideal, self._span) if end == limit and ideal > end - self.t else ideal,
                 5 * self._span,
             )
-        self.t, self.reading = end, read(self._flow, end, *self._last)
+        self.t, self.reading = end, read(self._objective, self._flow, end, *self._last)
+
+    def heed(self, limits: Limits) -> None:
+        self._limits = limits
 
     def state_at(self, t: float) -> Tensor:
         if t == self.t:

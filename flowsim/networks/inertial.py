@@ -8,8 +8,8 @@ That is of order 2 for any gains, and the Adams-Bashforth method at α = β = 1,
 are stable up to the stretch k·ρ = (4 − 2α − β)/(α + 2γ), where ρ is the fastest rate of decay.
 
 Under a law that is not linear, the speed along kinks depends on how a method chatters across them.
-Chebyshev's stages swing freely, and err however short they are. Here γ damps the swing, as
-Nesterov's look-ahead does, so that the path is that of plain small steps.
+Stages that swing freely, as Runge-Kutta-Chebyshev's do, err however short they are. Here γ damps
+the swing, as Nesterov's look-ahead does, so that the path is that of plain small steps.
 """
 
 import math

@@ -7,6 +7,9 @@ from typing import Any
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+from torch.nn.modules.dropout import _DropoutNd
+
+from flowsim.networks.precision import float32_precision
 
 
 def _set_for_now(stack: ExitStack, owner: Any, name: str, value: Any) -> None:
@@ -20,29 +23,52 @@ def batch_norms(model: nn.Module) -> list[_BatchNorm]:
     return [norm for norm in norms if norm.training or norm.running_mean is None]
 
 
-@contextmanager
-def as_function(model: nn.Module, device: torch.device, tf32: bool) -> Iterator[None]:
-    """Dropout is off. Normalisation keeps its mode, but leaves its running statistics alone."""
-    with ExitStack() as stack:
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.no_grad())
-        stack.enter_context(torch.autocast(device.type, enabled=False))
-        backends: Any = torch.backends
-        for backend in (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn):
-            _set_for_now(stack, backend, "fp32_precision", "tf32" if tf32 else "ieee")
-        for module in model.modules():
-            if isinstance(module, nn.RNNBase):  # cuDNN differentiates it in training mode only
-                _set_for_now(stack, module, "dropout", 0.0)
-                _set_for_now(stack, module, "training", True)
-            elif not isinstance(module, _NormBase):
-                _set_for_now(stack, module, "training", False)
-            elif module.training:
-                _set_for_now(stack, module, "momentum", 0.0)
-                if module.num_batches_tracked is not None:
-                    stack.callback(
-                        module.num_batches_tracked.copy_, module.num_batches_tracked.clone()
-                    )
-        yield
+def keeps_statistics(module: nn.Module) -> bool:
+    """Whether it is a normalisation whose buffers play no part in the loss."""
+    return isinstance(module, _NormBase) and module.training
+
+
+class Modes(ExitStack):
+    """Each module keeps its mode, but dropout is off and running statistics are left alone."""
+
+    def __init__(self, modules: list[nn.Module], device: torch.device, tf32: bool) -> None:
+        super().__init__()
+        self._modules = [part for whole in modules for part in whole.modules()]
+        self._device, self._tf32 = device.type, tf32
+
+    def __enter__(self) -> "Modes":
+        with ExitStack() as stack:
+            stack.enter_context(torch.inference_mode(False))
+            stack.enter_context(torch.no_grad())
+            stack.enter_context(float32_precision(self._tf32))
+            # Not by a block of `torch.autocast`, inside which a model's own would keep old weights.
+            was_on = torch.is_autocast_enabled(self._device)
+            stack.callback(torch.set_autocast_enabled, self._device, was_on)
+            torch.set_autocast_enabled(self._device, False)
+            for module in self._modules:
+                self._quieten(stack, module)
+            self.push(stack.pop_all())
+        return self
+
+    @staticmethod
+    def _quieten(stack: ExitStack, module: nn.Module) -> None:
+        if isinstance(module, _DropoutNd | nn.RReLU):
+            _set_for_now(stack, module, "training", False)
+        if isinstance(module, nn.RNNBase | nn.MultiheadAttention):
+            _set_for_now(stack, module, "dropout", 0.0)
+        if isinstance(module, nn.RNNBase):  # cuDNN differentiates it in training mode only
+            _set_for_now(stack, module, "training", True)
+        if isinstance(module, _NormBase) and module.training:
+            _set_for_now(stack, module, "momentum", 0.0)
+            if (count := module.num_batches_tracked) is not None:
+                stack.callback(count.copy_, count.clone())
+
+    def stop_own_randomness(self) -> None:
+        """Put the modules that are not torch's in evaluation mode."""
+        for module in self._modules:
+            is_torch_s = type(module).__module__.startswith("torch.nn.modules.")
+            if not (is_torch_s or isinstance(module, _NormBase | nn.RNNBase)):
+                _set_for_now(self, module, "training", False)
 
 
 @contextmanager

@@ -1,9 +1,10 @@
 """loss_fn(model(inputs), targets) + weight_decay·‖w‖²/2, as a function of the flat weights.
 
-The model runs on chunks of the data, but the loss always sees all the outputs at once. So the
-objective is the same for any chunk size and number of processes, whatever the loss is.
+The model may run on chunks of the data, but the loss always sees all the outputs at once. It always
+runs with gradients enabled, since some layers compute another value without them.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -11,20 +12,21 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 from torch.utils.checkpoint import checkpoint
 
 from flowsim.arguments import InputError
 from flowsim.networks import processes
 from flowsim.networks.modes import batch_norms, gathering_statistics
+from flowsim.networks.precision import with_older_flags
 from flowsim.networks.samples import Samples
 from flowsim.networks.weights import Weights
+from flowsim.networks.widening import Widening
 from flowsim.results.run import Status
 
 Loss = Callable[[Any, Tensor], Tensor]
 
-_CHUNK_BYTES = 2**28  # of activations
-_PROBE = 4  # samples
+_WATCH_EVERY = 8  # gradients; whether the model has changed its weights
 
 
 class Halt(Exception):
@@ -34,36 +36,22 @@ class Halt(Exception):
         self.status = status
 
 
-def _differ(first: Tensor, second: Tensor) -> bool:
-    scale = torch.finfo(first.dtype).eps ** 0.5 * first.abs().max()
-    return first.shape != second.shape or bool(((first - second).abs() > scale).any())
+def modules_of(model: nn.Module, loss_fn: Loss) -> list[nn.Module]:
+    owner = getattr(loss_fn, "__self__", loss_fn)
+    return [model, owner] if isinstance(owner, nn.Module) and owner is not model else [model]
 
 
-def _probe(model: nn.Module, samples: Samples) -> tuple[bool, int]:
-    """Whether an output depends on the other samples, and the bytes of activations a sample has."""
-    outputs, saved = [], [0, 0]
-    for k, size in enumerate((_PROBE, 2 * _PROBE)):
-
-        def note(tensor: Tensor, k: int = k) -> Tensor:
-            saved[k] += tensor.nbytes
-            return tensor.detach()
-
-        with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
-            outputs.append(tree_leaves(model(*samples.part(slice(size)).inputs)))
-    mixes = any(
-        not isinstance(few, Tensor)
-        or few.ndim == 0
-        or len(more) != 2 * _PROBE
-        or (few.is_floating_point() and _differ(few, more[:_PROBE]))
-        for few, more in zip(*outputs, strict=True)
-    )
-    return mixes or bool(batch_norms(model)), max(1, (saved[1] - saved[0]) // _PROBE)
+def nearby(x: Tensor) -> Tensor:
+    """Weights at which no layer is exactly zero, and no two units are alike."""
+    return torch.arange(len(x), dtype=x.dtype, device=x.device).sin_().mul_(0.01).add_(x)
 
 
 class Objective:
-    """
+    """Given weights in float64, it runs a float32 model in float64.
+
     Attributes:
         batch: The samples that `gradient` uses.
+        chunk_size: The most samples that the model sees at once.
         evaluations: The gradients so far. At ``budget``, the next one halts the solve.
     """
 
@@ -77,26 +65,34 @@ class Objective:
         distributed: bool,
     ) -> None:
         self.model, self.weights, self.samples, self.batch = model, weights, samples, samples
-        self._loss_fn, self._decay, self._distributed = loss_fn, weight_decay, distributed
-        self.evaluations, self.budget, self._chunk_size = 0, math.inf, samples.size
-
-    def choose_chunks(self, chunk_size: int | None, batch_size: int | None) -> None:
-        whole = min(batch_size or math.inf, self.samples.size)
-        mixes, footprint = (
-            _probe(self.model, self.samples)
-            if self.samples.size >= 2 * _PROBE
-            else (bool(batch_norms(self.model)), 1)
+        self.loss_fn, self._decay, self.distributed = loss_fn, weight_decay, distributed
+        self.evaluations, self.budget, self.chunk_size = 0, math.inf, samples.size
+        self._widening, self._like = (
+            Widening(modules_of(model, loss_fn)),
+            weights.read()[:1].clone(),
         )
-        if mixes and (self._distributed or (chunk_size or whole) < whole):
-            raise InputError(
-                "the model's outputs are not one for each sample alone, as with batch "
-                "normalisation in training mode, so chunks or processes would change the "
-                "objective; put such layers in eval mode, or use one process and no chunk_size"
-            )
-        self._chunk_size = int(whole) if mixes else chunk_size or max(1, _CHUNK_BYTES // footprint)
 
-    def _outputs(self, samples: Samples) -> Any:
-        pieces = math.ceil(samples.size / self._chunk_size)
+    def shared(self, tensor: Tensor) -> Tensor:
+        """The first process's, since rounding may differ between processes."""
+        return processes.from_first(tensor) if self.distributed else tensor
+
+    def agreed(self, tensor: Tensor) -> Any:
+        """Numbers to decide by. Every process must get the same, or their steps would part."""
+        return self.shared(tensor).tolist()
+
+    def anyone(self, wish: bool) -> bool:
+        return processes.anyone(wish, self._like.device) if self.distributed else wish
+
+    def put(self, x: Tensor, dtype: torch.dtype | None = None) -> None:
+        """Give the model these weights, by default in its own type."""
+        (self._widening.end if dtype in (None, self._like.dtype) else self._widening.begin)()
+        with torch.no_grad():
+            self.weights.write(x)
+        torch.clear_autocast_cache()
+
+    def outputs(self, samples: Samples, pieces: int | None = None) -> Any:
+        """Of this process alone."""
+        pieces = pieces or math.ceil(samples.size / self.chunk_size)
         if pieces == 1:
             return self.model(*samples.inputs)
         # Each chunk's activations are computed again for its gradient, rather than kept.
@@ -104,21 +100,28 @@ class Objective:
         outputs = [checkpoint(self.model, *chunk, use_reentrant=False) for chunk in chunks]
         return tree_map(lambda *parts: torch.cat(parts), *outputs)
 
-    def data_loss(self, x: Tensor, samples: Samples) -> Tensor:
-        with torch.no_grad():
-            self.weights.write(x)
-        if self._distributed:
-            own = self._outputs(samples.part(processes.own_rows(samples.size)))
-            outputs = tree_map(lambda part: processes.all_outputs(part, samples.size), own)
-        else:
-            outputs = self._outputs(samples)
-        loss = self._loss_fn(outputs, samples.targets)
+    def loss_of(self, outputs: Any, targets: Tensor) -> Tensor:
+        loss = self.loss_fn(outputs, targets)
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = (
                 f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
             )
             raise InputError(f"loss_fn must return a tensor of one number, not {found}")
         return loss.reshape(())
+
+    def _forward(self, samples: Samples) -> Tensor:
+        if self.distributed:
+            own = self.outputs(samples.part(processes.own_rows(samples.size)))
+            outputs = tree_map(lambda part: processes.all_outputs(part, samples.size), own)
+        else:
+            outputs = self.outputs(samples)
+        return self.loss_of(outputs, samples.targets)
+
+    def data_loss(self, x: Tensor, samples: Samples) -> Tensor:
+        """With its graph."""
+        self.put(x, x.dtype)
+        with torch.enable_grad():
+            return with_older_flags(lambda: self._forward(self._widening.of(samples)))
 
     def _penalty(self, x: Tensor) -> Tensor:
         """In a game each player's decay is against them."""
@@ -127,47 +130,61 @@ class Objective:
 
     def value(self, x: Tensor) -> float:
         """On all the samples."""
-        return float(self.data_loss(x, self.samples) + self._penalty(x))
+        loss = self.data_loss(x, self.samples).detach()
+        self.weights.watch(x)
+        if self.anyone(bool(changed := self.weights.changed())):
+            raise InputError(
+                f"calling the model changes its weights ({', '.join(changed)}), as max_norm or "
+                "clipping in forward does, so its loss defines no flow; compute the constrained "
+                "weights from free ones instead, as with torch.nn.utils.parametrize"
+            )
+        return float(self.agreed(loss + self._penalty(x)))
+
+    def _slopes(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        loss = self.data_loss(x, self.batch)
+        if not loss.requires_grad:
+            raise InputError("the loss does not depend on the model's trainable parameters")
+        if self.evaluations % _WATCH_EVERY == 0:
+            self.weights.watch(x)
+        slopes = torch.autograd.grad(loss, self.weights.parameters, materialize_grads=True)
+        g = self.weights.joined(slope.to_dense() if slope.is_sparse else slope for slope in slopes)
+        if self.distributed:
+            processes.average(g)
+        return loss.detach(), g
 
     def gradient(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The value and the gradient, reversed on maximised weights. Both stay on the device."""
         if self.evaluations >= self.budget:
             raise Halt(Status.BUDGET)
         self.evaluations += 1
-        with torch.enable_grad():
-            loss = self.data_loss(x, self.batch)
-            if not loss.requires_grad:
-                raise InputError("the loss does not depend on the model's trainable parameters")
-            slopes = torch.autograd.grad(loss, self.weights.parameters, materialize_grads=True)
-        g = self.weights.joined(slope.to_dense() if slope.is_sparse else slope for slope in slopes)
-        if self._distributed:
-            processes.average(g)
+        loss, g = self._slopes(x)
         if self.weights.signs is not None:
             g *= self.weights.signs
         if not self._decay:
-            return loss.detach(), g
-        return loss.detach() + self._penalty(x), g.add_(x, alpha=self._decay)
+            return loss, g
+        return loss + self._penalty(x), g.add_(x, alpha=self._decay)
+
+    @functools.cached_property
+    def widest(self) -> torch.dtype:
+        """float64, unless the device, model or loss fails in it, or computes something else."""
+        self._widening.end()
+        if self._like.dtype == torch.float64:
+            return torch.float64
+        x = nearby(self.weights.read())
+        try:
+            wide, narrow = self._slopes(x.double())[0], self._slopes(x)[0]
+        except Exception:  # a user's code may fail in any way on a type that it never expected
+            return self._like.dtype
+        is_same = self.agreed((wide - narrow).abs() <= 1e-4 * narrow.abs())
+        return torch.float64 if is_same else self._like.dtype
 
     def install(self, x: Tensor) -> None:
         """Give the model these weights, and the running statistics of the data under them."""
-        self.weights.write(x)
+        self.put(x)
         if batch_norms(self.model):
-            with gathering_statistics(self.model):
-                self._outputs(self.samples)
+            with gathering_statistics(self.model), torch.enable_grad():
+                self.outputs(self.samples)
 
     def fingerprint(self, x: Tensor) -> list[float]:
         """Values that change if the model, the loss or the data do, even if x is all zeros."""
-        ripple = 0.01 * torch.arange(len(x), dtype=x.dtype, device=x.device).sin_()
-        return [self.value(x), float(np.nan_to_num(self.value(ripple.add_(x))))]
-
-    def checked_start(self, x: Tensor) -> float:
-        """The value at the start, which must be finite, and the same each time and everywhere."""
-        first, second = self.value(x), self.value(x)
-        if not math.isfinite(first):
-            raise InputError(f"the loss at the model's initial weights is {first}")
-        if abs(first - second) > 100 * torch.finfo(x.dtype).eps * abs(first):
-            raise InputError(
-                "the loss differs between two evaluations at the same weights, so it defines no "
-                "flow; make the randomness in the model or loss a fixed input"
-            )
-        return first
+        return [self.value(x), float(np.nan_to_num(self.value(nearby(x))))]

@@ -16,7 +16,14 @@ from flowsim.flows.law import Law
 from flowsim.networks.dynamics import coupled_velocity, measured, push
 from flowsim.networks.history import History
 from flowsim.networks.objective import Objective
-from flowsim.networks.stepping import Reading, first_span, keep_trying, loss_floor
+from flowsim.networks.stepping import (
+    Limits,
+    Reading,
+    first_span,
+    keep_trying,
+    longest_step,
+    loss_floor,
+)
 from flowsim.results.container import Tree
 
 COARSEST = 0.045  # the fineness of a first solve, at rtol 1e-3
@@ -41,6 +48,7 @@ class PacedStepper:
         self._push_size = 0.0  # ‖law(r)‖
         self.values: list[float] = []  # of the loss, latest first
         self.reading = Reading(*[math.nan] * 4)
+        self._limits: Limits | None = None
 
     def _reach(self, rate: float) -> float:
         """The longest step that the method can take, where modes decay at up to this rate."""
@@ -72,12 +80,14 @@ class PacedStepper:
         z = self._history.z
         loss, self._g = self._objective.gradient(z[: self._n])
         velocity = self._velocity(z, self._g)
-        self.reading, span = first_span(self._law, loss, self._g, z, velocity, limit)
+        self.reading, span = first_span(
+            self._objective, self._law, loss, self._g, z, velocity, limit
+        )
         self.floor, self.values = loss_floor(self.reading.loss, z.dtype), [self.reading.loss]
-        self._push_size = float(self._measure_push(self._g, z[self._n :]))
+        self._push_size = self._objective.agreed(self._measure_push(self._g, z[self._n :]))
         self._stiffest = torch.nn.functional.normalize(self._g, dim=0, eps=1e-30)
         self._probe()
-        self.curvature, self.h = float(self._probe()), 0.3 * self._fineness * span
+        self.curvature, self.h = self._objective.agreed(self._probe()), 0.3 * self._fineness * span
         self._history.begin(velocity, self.h)
 
     def _fastest_rate(self) -> float:
@@ -109,7 +119,7 @@ class PacedStepper:
     def _attempt(self) -> bool:
         """Try a step, and set the size of the next."""
         rate, before = self._fastest_rate(), self._objective.evaluations
-        h = min(self.h, self._reach(rate))
+        h = min(self.h, self._reach(rate), longest_step(self._limits, self.t))
         self.h = 0.5 * h
         move, loss, g = self._try(h, rate)
         self.since_probe += self._objective.evaluations - before
@@ -118,7 +128,7 @@ class PacedStepper:
         old = self._history.z[self._n :]
         new = old + move[self._n :]
         more = torch.stack([old @ old / 2, new @ new / 2, self._measure_push(g, new), *probed])
-        numbers = torch.cat([measured(self._law, loss, g, new), more]).tolist()
+        numbers = self._objective.agreed(torch.cat([measured(self._law, loss, g, new), more]))
         if not math.isfinite(sum(numbers)):
             raise FloatingPointError
         reading, self.curvature = Reading(*numbers[:4]), numbers[7] if is_due else self.curvature
@@ -141,6 +151,9 @@ class PacedStepper:
             self._begin(limit)
         keep_trying(self._attempt, lambda: self.h > 1e-14 * self.t + 1e-100)
 
+    def heed(self, limits: Limits) -> None:
+        self._limits = limits
+
     def state_at(self, t: float) -> Tensor:
         return self._history.state_at(t)
 
@@ -152,7 +165,9 @@ class PacedStepper:
     def restore(self, tree: Tree) -> None:
         self._history.restore(tree)
         self._g, self._stiffest = (torch.from_numpy(tree[k]).to(self._g) for k in ("g", "stiffest"))
-        self._push_size = float(self._measure_push(self._g, self._history.z[self._n :]))
+        self._push_size = self._objective.agreed(
+            self._measure_push(self._g, self._history.z[self._n :])
+        )
         self.reading = Reading(*tree["reading"].tolist())
         for name in _SCALARS:
             setattr(self, name, tree[name])

@@ -11,21 +11,20 @@ from torch import Tensor
 from flowsim.arguments import InputError, array, count, look_up, number
 from flowsim.flows.declaration import Flow
 from flowsim.networks import kinks
-from flowsim.networks.bdf import BdfStepper
-from flowsim.networks.chebyshev import ChebyshevStepper
+from flowsim.networks.bdf import DEAREST_SWEEP, BdfStepper
 from flowsim.networks.dynamics import momentum_coupling
 from flowsim.networks.explicit import ADAPTIVE, FIXED_STEP, ExplicitStepper
 from flowsim.networks.inertial import InertialStepper
 from flowsim.networks.objective import Objective
 from flowsim.networks.pacing import COARSEST
-from flowsim.networks.stepping import Stepper
+from flowsim.networks.stepping import Limits, Stepper, longest_step
 
 MAX_TIMES = 100_000
 _MAX_SOLVES, _MAX_REFINEMENTS = 7, 10  # for torchdiffeq's methods, and for ours
-_PACED = ("inertial", "chebyshev")
-_OWN = ("bdf", *_PACED)
+_OWN = ("bdf", "inertial")
 SOLVERS = (*_OWN, *ADAPTIVE, *FIXED_STEP)
 _SLIDING, _STEEP = 0.3, 0.7  # exponents of a law
+_GROWTH = 0.2  # e-folds in a step of a first careful solve, at rtol 1e-3
 _FEW_WEIGHTS = 100  # the implicit solver soon learns the whole Hessian of so few
 _TIGHTEST_RTOL = {torch.float32: 1e-5, torch.float64: 1e-9}
 
@@ -64,6 +63,11 @@ class Options:
         if self.weight_decay < 0:
             raise InputError(f"weight_decay must not be negative, as {self.weight_decay:g} is")
         self.rtol = number("rtol", self.rtol, 0, 0.5)
+        if self.solver == "chebyshev":
+            raise InputError(
+                "the solver 'chebyshev' was removed, since it could settle on a wrong curve; "
+                "use 'inertial', or leave the choice to 'auto'"
+            )
         look_up("solver", self.solver, dict.fromkeys(["auto", *SOLVERS]))
         self.step_size = _optional(number, "step_size", self.step_size, 0)
         if self.step_size and self.solver not in FIXED_STEP:
@@ -85,6 +89,11 @@ class Options:
 class Method(NamedTuple):
     name: str
     has_kinks: bool = False  # known only where the method needs it
+    is_careful: bool = False  # once a plateau has been found
+
+    @property
+    def is_ours(self) -> bool:
+        return self.name in _OWN
 
 
 class Schedule(NamedTuple):
@@ -129,7 +138,7 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
             f"the solver {options.solver} takes no games or mini-batches, and only flows of the "
             "form of genflow or genflow-m; use solver='auto'"
         )
-    if options.solver not in ("auto", *_PACED):
+    if options.solver not in ("auto", "inertial"):
         return Method(options.solver)
     if not suits_ours and flow.law.jump and not flow.law.by_norm:
         return Method("euler")  # error control would chase every switch of a sign
@@ -143,6 +152,13 @@ def choose_method(flow: Flow, options: Options, objective: Objective, x0: Tensor
     is_rough = has_kinks or (_exponent(flow) < _SLIDING and len(x0) > _FEW_WEIGHTS)
     # An explicit method's chatter would keep the gradient above gtol.
     return Method("inertial" if is_rough and not options.gtol else "bdf", has_kinks)
+
+
+def outgrows_sweeps(method: Method, options: Options, limits: Limits, t: float) -> bool:
+    """Whether a tiny weight has so high a gain that explicit steps follow it far more cheaply."""
+    stiffness = longest_step(limits, t) / 2 * limits.curvature * limits.top_gain
+    may_change = method.name == "bdf" and options.solver == "auto" and not options.gtol
+    return may_change and stiffness > DEAREST_SWEEP
 
 
 def check_tolerance(rtol: float, dtype: torch.dtype) -> None:
@@ -168,7 +184,7 @@ def schedule(method: Method, flow: Flow, options: Options, dtype: torch.dtype) -
         first, ratio, gain = (24, 3, 4.0) if _exponent(flow) < _STEEP else (18, 6, 6.0)
         levels = [min(first * rtol, 0.1) / ratio**k for k in range(_MAX_REFINEMENTS)]
         plan = Schedule(levels, 2.0 if _exponent(flow) < _SLIDING else 1.0, gain)
-    elif method.name in _PACED:
+    elif method.name == "inertial":
         plan = _paced(flow, rtol, method.has_kinks)
     elif method.name in ADAPTIVE:
         levels = [rtol / 10**k for k in range(_MAX_SOLVES)]
@@ -180,12 +196,19 @@ def schedule(method: Method, flow: Flow, options: Options, dtype: torch.dtype) -
     return plan if options.confirm else plan._replace(levels=[plan.levels[plan.witnesses]])
 
 
+def growth_per_step(options: Options, place: int) -> float:
+    """The e-folds that a step of a careful solve may span, by the solve's place in its schedule."""
+    if options.step_size:  # the user's own steps are kept, and held against a solve that is sound
+        return math.inf if place or not options.confirm else _GROWTH / 8
+    return _GROWTH * (options.rtol / 1e-3) ** (1 / 3) / 2 ** (place if options.confirm else 2)
+
+
 def new_stepper(
     method: Method, fineness: float, flow: Flow, objective: Objective, z: Tensor
 ) -> Stepper:
-    if method.name not in _OWN:
+    if not method.is_ours:
         return ExplicitStepper(objective, flow, method.name, z, fineness)
     arguments = objective, flow.law, momentum_coupling(flow) or 0.0, z, fineness
     if method.name == "inertial":
         return InertialStepper(*arguments, method.has_kinks)
-    return (BdfStepper if method.name == "bdf" else ChebyshevStepper)(*arguments)
+    return BdfStepper(*arguments)

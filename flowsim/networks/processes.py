@@ -1,30 +1,52 @@
 """Data parallelism: each process runs the model on its share of the samples.
 
-All see the same loss and gradient, so they take the same steps without further talk.
+All get the same gradient, and decide by the first one's numbers, so they take the same steps.
 """
 
 import math
 
 import torch
 import torch.distributed as dist
-from torch import Tensor
+from torch import Tensor, nn
 
 from flowsim.arguments import InputError
 from flowsim.networks.samples import Samples
 
 
-def join(x: Tensor, samples: Samples, batch_size: int | None) -> None:
-    """All take the first one's weights. Each must hold all the data, in the same order."""
+def from_first(tensor: Tensor) -> Tensor:
+    dist.broadcast(shared := tensor.detach().clone(memory_format=torch.contiguous_format), 0)
+    return shared
+
+
+def anyone(wish: bool, device: torch.device) -> bool:
+    dist.all_reduce(wishes := torch.tensor(int(wish), device=device))
+    return bool(wishes)
+
+
+def are_alike(own: Tensor, rtol: float) -> bool:
+    dist.all_reduce(extremes := torch.stack([own, -own]), dist.ReduceOp.MAX)
+    return torch.allclose(extremes[0], -extremes[1], rtol=rtol, atol=0)
+
+
+def join(modules: list[nn.Module], samples: Samples, batch_size: int | None) -> None:
+    """All take the first one's parameters and buffers. Each must hold all the data, in order."""
     if not (dist.is_available() and dist.is_initialized()):
         raise InputError("distributed=True needs torch.distributed.init_process_group() first")
     batches = math.ceil(samples.size / (batch_size or samples.size))
     if samples.size // batches < dist.get_world_size():
         raise InputError("a batch must have a sample for each process")
-    dist.broadcast(x, 0)
-    own = samples.checksums()
-    extremes = torch.stack([own, -own])
-    dist.all_reduce(extremes, dist.ReduceOp.MAX)
-    if not torch.allclose(extremes[0], -extremes[1], rtol=1e-10, atol=0):
+    state = [tensor for module in modules for tensor in (*module.parameters(), *module.buffers())]
+    sizes = [
+        len(state),
+        sum(t.numel() for t in state),
+        sum(t.numel() for t in state if t.requires_grad),
+    ]
+    if not are_alike(torch.tensor(sizes, device=samples.targets.device).double(), 0):
+        raise InputError("each process must have the same model, with the same parts frozen")
+    for tensor in state:
+        if not torch.equal(tensor, first := from_first(tensor)):
+            tensor.copy_(first)
+    if not are_alike(samples.checksums(), 1e-10):
         raise InputError("each process must be given all the data, in the same order")
 
 

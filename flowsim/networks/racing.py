@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import ArrayLike
-from tqdm import tqdm
 
 from flowsim.arguments import InputError, array, call_checked, count, number
 from flowsim.flows.methods import Method, as_method, method
@@ -30,6 +29,7 @@ from flowsim.networks.ready_made import checked_device
 from flowsim.results.race import Race
 from flowsim.results.setup import Setup
 from flowsim.simulation.recording import recorded
+from flowsim.sweeps.progress import ProgressBar
 
 _TUNING_SEED = 10**6  # apart from those that are reported
 _SHOWN = 20  # generated images
@@ -132,7 +132,7 @@ def race(
     steps, samples = [], []
     with (
         torch.enable_grad(),
-        tqdm(total=len(entrants) * seeds, unit="run", disable=not progress) as bar,
+        ProgressBar(total=len(entrants) * seeds, unit="run", disable=not progress) as bar,
     ):
         for k, entrant in enumerate(entrants):
             chosen = track.tuned(entrant, pace := paces[k % len(paces)], factors, trial_epochs)

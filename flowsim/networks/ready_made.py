@@ -37,7 +37,9 @@ def checked_device(name: str, distributed: bool) -> torch.device:
 
 @contextlib.contextmanager
 def _process_group(device: torch.device) -> Iterator[None]:
-    dist.init_process_group(device_id=device if device.type == "cuda" else None)
+    # Without a backend, torch would offer only the GPU's on a machine that has one.
+    backend = dist.get_default_backend_for_device(device)
+    dist.init_process_group(backend, device_id=device if device.type == "cuda" else None)
     try:
         yield
     finally:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +15,8 @@ from flowsim.networks.dynamics import block_rates
 from flowsim.networks.explicit import read
 from flowsim.networks.objective import Halt, Objective
 from flowsim.networks.plan import Options
-from flowsim.networks.stepping import Stepper
+from flowsim.networks.stepping import Limits, Stepper
+from flowsim.results.container import Tree
 from flowsim.results.run import Status
 
 _MAX_READINGS = 2000
@@ -35,6 +37,7 @@ class Record:
     final_slope: float = math.nan  # of the loss, where a threshold stopped the solve
     spent: int = 0
     batch: int = 0
+    limits: list[Any] | None = None  # a careful solve's `Limits`
 
     def loss_at(self, k: int, t: float) -> float:
         """At another solve's k-th time. Thresholds stop two solves at slightly different ones."""
@@ -45,12 +48,18 @@ class Record:
 
 class Solve:
     def __init__(
-        self, flow: Flow, objective: Objective, options: Options, stepper: Stepper, record: Record
+        self,
+        flow: Flow,
+        objective: Objective,
+        options: Options,
+        stepper: Stepper,
+        record: Record,
+        limit: Callable[[float, Tensor], Limits] | None,
     ) -> None:
         self._flow, self._objective, self._options = flow, objective, options
         self.stepper, self.record = stepper, record
         self._n = objective.weights.size
-        self._chosen_batch = -1
+        self._chosen_batch, self._limit = -1, limit
 
     def _choose_batch(self) -> float:
         """Returns when the next one is due."""
@@ -74,9 +83,9 @@ class Solve:
         z, options = self.stepper.state_at(t), self._options
         if status == Status.TARGET:
             return self._objective.value(z[: self._n]) - (options.target_loss or 0.0)
-        return read(self._flow, t, z, *self._objective.gradient(z[: self._n])).drive_size - (
-            options.gtol or 0.0
-        )
+        return read(
+            self._objective, self._flow, t, z, *self._objective.gradient(z[: self._n])
+        ).drive_size - (options.gtol or 0.0)
 
     def _threshold(self, start: float, end: float) -> tuple[float, Status] | None:
         """The first that is met between these times, which lie within the last step."""
@@ -97,6 +106,21 @@ class Solve:
                 t = min(t + 2 * spacing, end)
             met.append((t, status))
         return min(met, default=None)
+
+    def _limit_step(self) -> None:
+        stepper, record = self.stepper, self.record
+        if self._limit is None:
+            return
+        limits = Limits(*record.limits) if record.limits else None
+        if limits is None or limits.steps_left <= 0 or stepper.t > 2 * limits.age:
+            limits = self._limit(stepper.t, stepper.state_at(stepper.t))
+            stepper.heed(limits)
+        record.limits = list(limits._replace(steps_left=limits.steps_left - 1))
+
+    def restore(self, tree: Tree) -> None:
+        if self.record.limits:
+            self.stepper.heed(Limits(*self.record.limits))
+        self.stepper.restore(tree)
 
     def _note_reading(self) -> None:
         readings = self.record.readings
@@ -124,6 +148,7 @@ class Solve:
             pause()
             start, limit = stepper.t, times[len(record.t)]
             due = self._choose_batch()
+            self._limit_step()
             stepper.step(due if due < limit * (1 - 1e-12) else limit)
             self._note_reading()
 
@@ -131,7 +156,9 @@ class Solve:
         z = self.stepper.state_at(t)
         g, signs = self._objective.gradient(z[: self._n])[1], self._objective.weights.signs
         velocity = block_rates(self._flow, self._flow.form.state(t, z, g))[0]
-        self.record.final_slope = float(velocity @ (g if signs is None else signs * g))
+        self.record.final_slope = self._objective.agreed(
+            velocity @ (g if signs is None else signs * g)
+        )
         if t not in self.record.t[-1:]:
             output(t, z)
 

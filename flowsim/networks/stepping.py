@@ -9,9 +9,11 @@ from torch import Tensor
 
 from flowsim.flows.law import Law
 from flowsim.networks.dynamics import measured
-from flowsim.networks.objective import Halt
+from flowsim.networks.objective import Halt, Objective
 from flowsim.results.container import Tree
 from flowsim.results.run import Status
+
+_MOST_GROWTH = 60.0  # e-folds; a direction that has not shown by then is zero, as by symmetry
 
 
 class Reading(NamedTuple):
@@ -23,12 +25,35 @@ class Reading(NamedTuple):
     dissipation: float  # r·law(r)
 
 
+class Limits(NamedTuple):
+    """What a look at the curvature tells a careful solve."""
+
+    growth: float  # the e-folds that a step may span
+    bend: float  # the most negative curvature, as a size; or 0
+    gain: float  # the flow's speed over its drive
+    top_gain: float  # the greatest of any single weight that grows
+    curvature: float  # the greatest
+    age: float  # the time of the look, or at the start the first time to report
+    steps_left: int  # until the next look
+
+
+def longest_step(limits: Limits | None, t: float, gain: float | None = None) -> float:
+    """``gain`` is the flow's now, if the stepper knows it."""
+    if limits is None:
+        return math.inf
+    rate = min((gain or limits.gain) * limits.bend, _MOST_GROWTH / t if t else math.inf)
+    return limits.growth / max(rate, 1 / max(t, limits.age))
+
+
 class Stepper(Protocol):
     t: float
     reading: Reading
 
     def step(self, limit: float) -> None:
         """Move on, or raise `Halt`. A stepper that can interpolate may pass ``limit``."""
+
+    def heed(self, limits: Limits) -> None:
+        """Keep to these from now on."""
 
     def state_at(self, t: float) -> Tensor:
         """For a time within the last step."""
@@ -40,11 +65,19 @@ class Stepper(Protocol):
 
 
 def first_span(
-    law: Law, loss: Tensor, g: Tensor, z: Tensor, velocity: Tensor, longest: float
+    objective: Objective,
+    law: Law,
+    loss: Tensor,
+    g: Tensor,
+    z: Tensor,
+    velocity: Tensor,
+    longest: float,
 ) -> tuple[Reading, float]:
     """At the start; and the time to lose all the loss, or to move by the size of the weights."""
     sizes = torch.stack([velocity.norm(), z.norm()])
-    *numbers, speed, size = torch.cat([measured(law, loss, g, z[len(g) :]), sizes]).tolist()
+    *numbers, speed, size = objective.agreed(
+        torch.cat([measured(law, loss, g, z[len(g) :]), sizes])
+    )
     if not math.isfinite(sum(numbers) + speed):
         raise Halt(Status.NON_FINITE)
     reading = Reading(*numbers)

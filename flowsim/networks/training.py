@@ -9,18 +9,18 @@ import torch
 import torch.distributed as dist
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from flowsim.arguments import InputError, count
+from flowsim.arguments import InputError, checks_keywords, count
 from flowsim.flows.declaration import Flow
 from flowsim.networks import processes
 from flowsim.networks.checkpoint import Checkpoint
 from flowsim.networks.convexity import known_mu
 from flowsim.networks.course import Course, Observers
 from flowsim.networks.dynamics import check_runs_on_tensors
-from flowsim.networks.modes import as_function
-from flowsim.networks.objective import Loss, Objective
+from flowsim.networks.modes import Modes
+from flowsim.networks.objective import Loss, Objective, modules_of
 from flowsim.networks.plan import Options, check_tolerance
+from flowsim.networks.purity import Purity
 from flowsim.networks.samples import as_samples
 from flowsim.networks.weights import Weights
 from flowsim.results.container import Tree
@@ -28,6 +28,8 @@ from flowsim.results.files import FileName
 from flowsim.results.run import Status
 from flowsim.results.setup import Setup
 from flowsim.results.training import Training
+from flowsim.simulation.definitions import marks_of
+from flowsim.sweeps.progress import ProgressBar
 
 
 def _result(course: Course, objective: Objective, setup: Setup, facts: Tree) -> Training:
@@ -35,7 +37,7 @@ def _result(course: Course, objective: Objective, setup: Setup, facts: Tree) -> 
     objective.install(course.x)
     # The cost of an entry is that of every solve up to its time.
     costs = [
-        sum(r.evaluations[k] if k < len(r.t) else r.spent for r in records)
+        course.abandoned + sum(r.evaluations[k] if k < len(r.t) else r.spent for r in records)
         for k in range(len(best.t))
     ]
     tensors = objective.model.state_dict().items()
@@ -62,6 +64,7 @@ def _result(course: Course, objective: Objective, setup: Setup, facts: Tree) -> 
     )
 
 
+@checks_keywords()
 def train(
     flow: Flow,
     model: nn.Module,
@@ -101,7 +104,7 @@ def train(
         times: When to report the loss. The run ends at the last.
         maximize: The part of the model that ascends, which makes this a game.
         rtol: The relative accuracy of the loss at each of those times.
-        solver: "auto", "bdf", "inertial", "chebyshev", or a method of torchdiffeq.
+        solver: "auto", "bdf", "inertial", or a method of torchdiffeq.
         step_size: For a fixed-step method. By default it is halved until the loss is accurate.
         confirm: Whether to solve again, to estimate the error and meet ``rtol``.
         target_loss: Stop when the loss falls to this.
@@ -139,20 +142,32 @@ def train(
     weights, observers = Weights(model, maximize), Observers(dict(metrics or {}), callback)
     like = weights.parameters[0]
     check_tolerance(options.rtol, like.dtype)
-    with as_function(model, like.device, tf32):
-        samples, x0 = as_samples(data, like), weights.read()
-        check_runs_on_tensors(flow, x0.repeat(1 + len(flow.blocks)), len(x0))
+    chunk_size = None if chunk_size is None else count("chunk_size", chunk_size)
+    modules = modules_of(model, loss_fn)
+    with Modes(modules, like.device, tf32) as modes:
+        samples = as_samples(data, like)
         if distributed:
-            processes.join(x0, samples, options.batch_size)
+            processes.join(modules, samples, options.batch_size)
+        x0 = weights.read()
+        check_runs_on_tensors(flow, x0.repeat(1 + len(flow.blocks)), len(x0))
         objective = Objective(model, weights, loss_fn, samples, options.weight_decay, distributed)
-        objective.choose_chunks(
-            None if chunk_size is None else count("chunk_size", chunk_size), options.batch_size
-        )
-        course = Course(flow, objective, options, observers, x0)
+        try:
+            purity = Purity(objective, modes, x0, chunk_size, options.batch_size)
+            course = Course(flow, objective, options, observers, purity, x0)
+        finally:
+            objective.put(x0)
         label, recipe = origin or (type(model).__name__, None)
         described = f"{label} ({len(x0):,} weights, {samples.size:,} samples)"
         stored = vars(options) | {"metrics": list(observers.metrics), "maximize": weights.maximized}
-        setup = Setup(repr(flow), described, (), flow.recipe, recipe, stored)
+        setup = Setup(
+            repr(flow),
+            described,
+            (),
+            flow.recipe,
+            recipe,
+            stored,
+            definitions=marks_of({"flow": flow}, ()),
+        )
         is_plain = maximize is None and options.batch_size is None
         mu = known_mu(model, loss_fn, samples.targets, options.weight_decay) if is_plain else None
         facts = {
@@ -175,9 +190,10 @@ def train(
             ):
                 return ended
             _follow(course, options, store, progress and is_first)
+            course.x = objective.shared(course.x)
             is_whole = course.status != Status.INTERRUPTED
         finally:
-            weights.write(course.x)
+            objective.put(course.x)
             if store is not None:
                 (store.save if is_whole else store.note_break)()
         return result()
@@ -185,7 +201,9 @@ def train(
 
 def _follow(course: Course, options: Options, store: Checkpoint | None, progress: bool) -> None:
     layout = "{desc}: {percentage:3.0f}%|{bar}| t = {n:.4g} [{elapsed}{postfix}]"
-    with tqdm(total=options.times[-1], bar_format=layout, disable=not progress, miniters=0) as bar:
+    with ProgressBar(
+        total=options.times[-1], bar_format=layout, disable=not progress, miniters=0
+    ) as bar:
 
         def pause() -> None:
             if store is not None:

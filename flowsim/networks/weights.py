@@ -27,6 +27,7 @@ class Weights:
             )
         self._sizes = [parameter.numel() for parameter in self.parameters]
         self.size = sum(self._sizes)
+        self._has_changed = self.parameters[0].new_zeros(self.size, dtype=torch.bool)
         chosen = maximize.parameters() if isinstance(maximize, nn.Module) else maximize
         ids = set(map(id, [chosen] if isinstance(chosen, Tensor) else chosen or ()))
         if maximize is not None and not (ids and ids <= set(map(id, model.parameters()))):
@@ -46,3 +47,14 @@ class Weights:
         """In place, so that ties, hooks and compiled models stay as they are."""
         for parameter, part in zip(self.parameters, x.split(self._sizes), strict=True):
             parameter.copy_(part.view_as(parameter))
+
+    def watch(self, x: Tensor) -> None:
+        """Note any that no longer hold the x that was written, without waiting for the device."""
+        self._has_changed = self._has_changed | (self.read().sub_(x).abs_() > 0)
+
+    def changed(self) -> list[str]:
+        """The names of those."""
+        if not self._has_changed.any():
+            return []
+        parts = zip(self.named, self._has_changed.split(self._sizes), strict=True)
+        return [name for name, part in parts if part.any()]

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
+from flowsim.arguments import checks_keywords
 from flowsim.plots.style import INK, axes_or_new, label, legend, runs_of, style_of
 from flowsim.results.base import Result
 from flowsim.simulation.arrivals import arrival_times
@@ -12,6 +13,7 @@ from flowsim.simulation.arrivals import arrival_times
 _MAX_NAMED = 20
 
 
+@checks_keywords()
 def plot_arrivals(result: Result, ax: Axes | None = None, tolerance: float | None = None) -> Axes:
     """`arrival_times`, beside the settling time. Of several runs, the slowest that settled."""
     run = max(runs_of(result, "arrivals"), key=lambda run: (run.status == "settled", run.stop_time))

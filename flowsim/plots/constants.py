@@ -3,11 +3,13 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from flowsim.arguments import checks_keywords
 from flowsim.plots.columns import is_wide
 from flowsim.plots.style import INK, axes_or_new, label, legend, required
 from flowsim.results.certificate import Certificate
 
 
+@checks_keywords()
 def plot_certificate(certificate: Certificate, ax: Axes | None = None) -> Axes:
     """On the line from the solution through the tightest point."""
     required(certificate, Certificate, "ratio", "certify")

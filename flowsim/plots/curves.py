@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import Array, InputError, look_up
+from flowsim.arguments import Array, InputError, checks_keywords, look_up
 from flowsim.plots.paths import draw_contours
 from flowsim.plots.style import INK, axes_or_new, label, legend, required, styles_apart
 from flowsim.results.iterates import Curve, Curves
@@ -26,6 +26,7 @@ def _averaged(values: Array) -> Array:
     return np.add.reduceat(values, firsts) / np.diff(firsts, append=len(values))
 
 
+@checks_keywords()
 def plot_progress(
     result: Curves, ax: Axes | None = None, against: str = "time", drive: bool = False
 ) -> Axes:
@@ -66,6 +67,7 @@ def track_of(curve: Curve, until: float) -> Any:
     )
 
 
+@checks_keywords()
 def plot_tracks(result: Curves, ax: Axes | None = None, until: float = math.inf) -> Axes:
     """The paths in the first two variables, ``until`` a step for a method or a time for a flow."""
     required(result, Curves, "tracks", "compare or iterate")
@@ -86,6 +88,7 @@ def plot_tracks(result: Curves, ax: Axes | None = None, until: float = math.inf)
     return ax
 
 
+@checks_keywords()
 def plot_rate(report: RateReport, ax: Axes | None = None) -> Axes:
     """f − f* under the linear rate."""
     required(report, RateReport, "rate", "linear_rate")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import Array
+from flowsim.arguments import Array, checks_keywords
 from flowsim.plots.columns import chosen_times, column, is_wide
 from flowsim.plots.style import INK, axes_or_new, label, legend, mark_untimed, style_of
 from flowsim.results.base import Result
@@ -38,6 +38,7 @@ def _draw_band(ax: Axes, distances: Array, times: Array, colour: str, name: str)
     ax.plot(middles, median, ".-", ms=2, color=colour, label=f"{name}, median")
 
 
+@checks_keywords()
 def plot_distance(result: Result, ax: Axes | None = None, time: str | None = None) -> Axes:
     """The time against the distance from start to end; for a report, with its bounds.
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import InputError
+from flowsim.arguments import InputError, checks_keywords
 from flowsim.bounds import Inequality
 from flowsim.plots.style import INK, axes_or_new, label, legend, required, style_of
 from flowsim.results.report import Case, Report
@@ -47,6 +47,7 @@ def _draw_case(ax: Axes, report: Report, case: Case, floor: float) -> None:
             )
 
 
+@checks_keywords()
 def plot_envelope(report: Report, ax: Axes | None = None) -> Axes:
     """V(t) under its envelope, with the bounds marked. Of many starts, eight span the times."""
     required(report, Report, "envelope", "verify")

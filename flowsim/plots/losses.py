@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from flowsim.arguments import InputError, look_up
+from flowsim.arguments import InputError, checks_keywords, look_up
 from flowsim.plots.columns import is_wide
 from flowsim.plots.style import axes_or_new, label, legend, required, style_of
 from flowsim.results.training import Training
@@ -18,6 +18,7 @@ def _curve_options(training: Training, plot: str) -> dict[str, Any]:
     return {**style_of(training.setup)._asdict(), "ms": 4, "markevery": 1 + len(training.t) // 25}
 
 
+@checks_keywords()
 def plot_loss(training: Training, ax: Axes | None = None, against: str = "time") -> Axes:
     """The loss against "time" or "evaluations", in a band of its estimated error."""
     options, (column, title) = _curve_options(training, "loss"), look_up("axis", against, _AXES)
@@ -37,6 +38,7 @@ def plot_loss(training: Training, ax: Axes | None = None, against: str = "time")
     return ax
 
 
+@checks_keywords()
 def plot_metrics(training: Training, ax: Axes | None = None) -> Axes:
     """Each metric against flow time."""
     options = _curve_options(training, "metrics")

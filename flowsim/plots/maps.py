@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from flowsim.arguments import Array, InputError, look_up
+from flowsim.arguments import Array, InputError, checks_keywords, look_up
 from flowsim.plots.columns import chosen_times, is_wide
 from flowsim.plots.style import axes_or_new, label, legend, mark_untimed, plain_log_ticks, style_of
 from flowsim.results.table import Sweep
@@ -58,6 +58,7 @@ def _draw_mesh(ax: Axes, axes: list[Array], table: Array, title: str) -> None:
         ax.legend(handles=[Patch(**hatching, label="a run has no such time")], fontsize="small")
 
 
+@checks_keywords()
 def plot_map(
     sweep: Sweep, ax: Axes | None = None, over: Sequence[str] | None = None, time: str | None = None
 ) -> Axes:

@@ -4,10 +4,12 @@ import math
 
 from matplotlib.axes import Axes
 
+from flowsim.arguments import checks_keywords
 from flowsim.plots.style import INK, axes_or_new, label, legend, required, style_of
 from flowsim.results.disturbance import Disturbance
 
 
+@checks_keywords()
 def plot_disturbance(run: Disturbance, ax: Axes | None = None) -> Axes:
     """With the radius that it settles into, and the bound on that."""
     required(run, Disturbance, "neighbourhood", "disturb")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import Array, InputError, unknown_name
+from flowsim.arguments import Array, InputError, checks_keywords, unknown_name
 from flowsim.plots.style import INK, axes_or_new, label, legend, runs_of, style_of
 from flowsim.results.base import Result
 from flowsim.results.run import Run
@@ -43,6 +43,7 @@ def draw_contours(ax: Axes, landscape: Landscape, swapped: bool) -> None:
         contours.set_gid(_CONTOURS)
 
 
+@checks_keywords()
 def plot_paths(
     result: Result, ax: Axes | None = None, variables: Sequence[str] | None = None
 ) -> Axes:

@@ -4,12 +4,13 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from flowsim.arguments import InputError, look_up
+from flowsim.arguments import InputError, checks_keywords, look_up
 from flowsim.plots.columns import is_wide
 from flowsim.plots.style import axes_or_new, label, legend, required, styles_apart
 from flowsim.results.race import Race
 
 
+@checks_keywords()
 def plot_race(race: Race, ax: Axes | None = None, metric: str | None = None) -> Axes:
     """The mean over the seeds, in a band from the least to the greatest."""
     required(race, Race, "race", "race")
@@ -31,6 +32,7 @@ def plot_race(race: Race, ax: Axes | None = None, metric: str | None = None) -> 
     return ax
 
 
+@checks_keywords()
 def plot_samples(race: Race, ax: Axes | None = None) -> Axes:
     """Two rows of the digits 0 to 9 for each method."""
     required(race, Race, "samples", "race")

@@ -3,6 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from flowsim.arguments import checks_keywords
 from flowsim.plots.paths import draw_contours
 from flowsim.plots.style import INK, axes_or_new, label, legend, named_style, required
 from flowsim.results.critical import CriticalPoints
@@ -17,6 +18,7 @@ _MARKERS = {
 _LINES = {"printed": ":", "appendix": "-.", "corrected": "--"}
 
 
+@checks_keywords()
 def plot_critical_points(found: CriticalPoints, ax: Axes | None = None) -> Axes:
     """In the first two variables, over contours if there are no more; against f for just one."""
     required(found, CriticalPoints, "points", "critical_points")
@@ -32,6 +34,7 @@ def plot_critical_points(found: CriticalPoints, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@checks_keywords()
 def plot_escape(escape: Escape, ax: Axes | None = None, flows: bool = False) -> Axes:
     """The longest time in the ball and its bounds; or each of the ``flows`` from one start."""
     required(escape, Escape, "escape", "escape")

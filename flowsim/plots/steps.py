@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import look_up
+from flowsim.arguments import checks_keywords, look_up
 from flowsim.plots.style import INK, axes_or_new, label, legend, mark_untimed, required
 from flowsim.results.step_sizes import StepSizes
 
@@ -15,6 +15,7 @@ _TITLES = {
 }
 
 
+@checks_keywords()
 def plot_step_sizes(study: StepSizes, ax: Axes | None = None, quantity: str = "error") -> Axes:
     """The "error", "floor" or "steps" against the step size, or "steps_by_distance"."""
     required(study, StepSizes, quantity, "step_sizes")

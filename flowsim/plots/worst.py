@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import InputError
+from flowsim.arguments import InputError, checks_keywords
 from flowsim.bounds import BOUND_TITLES
 from flowsim.plots.style import INK, axes_or_new, label, legend, mark_untimed, style_of
 from flowsim.results.design import Design
@@ -15,6 +15,7 @@ from flowsim.results.search import Growth
 _LINES = {"lemma1": ":", "supremum": "-.", "claimed": "-"}
 
 
+@checks_keywords()
 def plot_worst_case(result: Report | Design, ax: Axes | None = None) -> Axes:
     """Distances that were not resolved are marked along the top."""
     report = result.confirmation if isinstance(result, Design) else result

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from flowsim.arguments import MAX_DENSE, Array, InputError, check_dense
+from flowsim.arguments import MAX_DENSE, Array, InputError, check_dense, checks_keywords
 from flowsim.compiled.callback import Callback, Map
 from flowsim.compiled.patterns import rows_of
 from flowsim.matrices import Matrix, densified
@@ -194,6 +194,7 @@ def _check_derivative(
             )
 
 
+@checks_keywords()
 def function(
     f: Function,
     grad: Function,

@@ -15,6 +15,7 @@ from flowsim.arguments import (
     Array,
     InputError,
     call_checked,
+    checks_keywords,
     count,
     look_up,
     number,
@@ -29,6 +30,7 @@ Builder = Callable[..., Problem]
 PROBLEMS: dict[str, Builder] = {}
 
 
+@checks_keywords()
 def register_problem(name: str, *, replace: bool = False) -> Callable[[Builder], Builder]:
     """Decorate a function that builds a `Problem` from its parameters, to offer it as ``name``."""
     return registrar("problem", PROBLEMS, name, replace)
@@ -153,6 +155,7 @@ def _kept(argument: Any) -> Any:
     return np.array(argument) if np.ndim(argument) else argument
 
 
+@checks_keywords()
 def problem_names() -> list[str]:
     """The names that `problem` accepts."""
     return list(PROBLEMS)

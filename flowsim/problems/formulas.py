@@ -10,7 +10,7 @@ import numpy as np
 import sympy
 from sympy.core.parameters import distribute
 
-from flowsim.arguments import MAX_DENSE, InputError, number, unknown_name
+from flowsim.arguments import MAX_DENSE, InputError, checks_keywords, number, unknown_name
 from flowsim.compiled import tape as tapes
 from flowsim.compiled.symbolic import Expr, derivatives, symbolic_tape
 from flowsim.problems.base import Facts, Problem, Provisos, check_dimension, player_signs
@@ -82,6 +82,7 @@ def _rounded_constants(parts: Iterable[Expr]) -> frozenset[float]:
     return frozenset(float(number) for number in numbers if float(number) != _fraction(number))
 
 
+@checks_keywords()
 def expression(
     formula: str,
     variables: Sequence[str] | None = None,

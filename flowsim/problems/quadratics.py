@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from flowsim.arguments import MAX_DENSE, Array, InputError, array, check_dense
+from flowsim.arguments import MAX_DENSE, Array, InputError, array, check_dense, checks_keywords
 from flowsim.compiled.tape import affine_tape
 from flowsim.matrices import Matrix, densified
 from flowsim.problems.base import (
@@ -57,6 +57,7 @@ def one_for_each_row(name: str, values: ArrayLike | None, matrix: Matrix) -> Arr
     return vector
 
 
+@checks_keywords()
 def quadratic(
     A: Matrix,
     b: ArrayLike | None = None,

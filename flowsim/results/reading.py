@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from flowsim.arguments import checks_keywords
 from flowsim.results import container
 from flowsim.results.certificate import Certificate
 from flowsim.results.critical import CriticalPoints
@@ -24,6 +25,7 @@ _KINDS += [Certificate, CriticalPoints, Escape, Design, Disturbance]
 _KINDS += [Iterates, Comparison, RateReport, StepSizes, Race]
 
 
+@checks_keywords()
 def load(file: FileName) -> Any:
     """The result that ``save`` wrote."""
     return container.read(file, {kind.kind: kind.from_tree for kind in _KINDS})

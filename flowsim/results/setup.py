@@ -89,7 +89,8 @@ class Setup:
     def from_tree(cls, tree: Tree) -> "Setup":
         typed: Tree = {"variables": tuple(tree["variables"])}
         typed["objective"] = tree["objective"] and Landscape(**tree["objective"])
-        return cls(**{"definitions": None} | tree | typed)
+        typed["definitions"] = tree.get("definitions")
+        return cls(**tree | typed)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Results can pass between a user's processes, which a closure could not."""

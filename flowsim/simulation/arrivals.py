@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array, InputError, number
+from flowsim.arguments import Array, InputError, checks_keywords, number
 from flowsim.results.container import Tree
 from flowsim.results.run import Run, Status
 from flowsim.simulation.repeating import flow_of, problem_of
@@ -59,6 +59,7 @@ def _on_path(run: Run, tolerance: float | None) -> Arrivals:
     return Arrivals(np.select(cases, [math.nan, times]), np.select(cases, [math.nan, errors]))
 
 
+@checks_keywords()
 def arrival_times(run: Run, tolerance: float | None = None) -> Arrivals:
     """When each coordinate comes within ``tolerance`` of its point of rest, for good.
 

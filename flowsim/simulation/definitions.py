@@ -26,7 +26,7 @@ _NETWORK_SIZE = 3  # stands in for a model's weights, which have no names
 
 
 def _is_a_user_s(builder: Callable[..., Any] | None) -> bool:
-    return builder is not None and not getattr(builder, "__module__", "").startswith("flowsim.")
+    return builder is not None and not str(builder.__module__).startswith("flowsim.")
 
 
 def _wave(n: int, phase: float) -> Array:

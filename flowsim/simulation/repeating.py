@@ -44,7 +44,8 @@ def _check_available(key: str, stored: Any) -> None:
             f"pass it again, as in flowsim.rerun(result, {key}=...)"
         )
     kind = key if key in ("problem", "solver") else "flow"
-    known = {"problem": PROBLEMS, "solver": SOLVERS, "flow": [*FLOWS, *DESCENTS, *OPTIMISERS]}[kind]
+    flows = [*FLOWS, *DESCENTS, *OPTIMISERS]
+    known = {"problem": [*PROBLEMS], "solver": [*SOLVERS], "flow": flows}[kind]
     for name in _names(stored) if key in (*DEFINED, "solver") else ():
         if name not in known:
             raise InputError(

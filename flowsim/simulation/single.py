@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, array
+from flowsim.arguments import Array, array, checks_keywords
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.problems.hessians import PatternGrew
@@ -129,6 +129,7 @@ def run_each(flow: Flow, problem: Problem, setup: Setup, starts: Array) -> RunGr
     return RunGroup(setup, tuple(runs))
 
 
+@checks_keywords()
 def simulate(
     flow: Flow,
     problem: Problem | ArrayLike | None = None,

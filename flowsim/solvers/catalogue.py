@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from flowsim.arguments import Array, registrar
+from flowsim.arguments import Array, checks_keywords, registrar
 from flowsim.flows.law import Law
 from flowsim.solvers.control import Stepper
 from flowsim.solvers.radau.stepper import RadauStepper
@@ -39,6 +39,7 @@ SOLVERS = {
 }
 
 
+@checks_keywords()
 def register_solver(name: str, *, replace: bool = False) -> Callable[[T], T]:
     """Decorate a subclass of SciPy's ``OdeSolver``, to offer it as ``solver=name``.
 

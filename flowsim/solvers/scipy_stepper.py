@@ -4,12 +4,10 @@ Tolerances and smoothing are relative to r, which spans many decades. So the met
 with new ones, whenever r has changed thirtyfold.
 """
 
-import contextlib
 import inspect
 import math
 import re
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from flowsim.compiled.patterns import full_pattern
 from flowsim.compiled.tape import widen
 from flowsim.flows.law import Law
 from flowsim.results.path import Piece
+from flowsim.silencing import silenced
 from flowsim.solvers import control
 from flowsim.solvers.control import Goal, Stop
 from flowsim.solvers.growth import Growth, resolves_growth
@@ -33,26 +32,11 @@ _RESTART_STEPS = 400  # LSODA can get stuck in its non-stiff mode
 _SAMPLES = (1 - np.cos(np.linspace(0, np.pi, 7))) / 2
 _FIT = np.linalg.inv(np.vander(_SAMPLES, increasing=True))
 
-_SILENCE: Any = ("ignore", None, Warning, re.compile(r"scipy\.integrate\.|flowsim\.solvers\."), 0)
+# SciPy's failures become statuses, so its warnings of them say nothing new.
+_SILENT = re.compile(r"scipy\.integrate\.|flowsim\.solvers\.")
 
 _stays_in_basin = entry(control.stays_in_basin)
 _resolves_growth = entry(resolves_growth)
-
-
-@contextlib.contextmanager
-def _methods_silenced() -> Iterator[None]:
-    """SciPy's failures become statuses, so its warnings of them say nothing new.
-
-    ``catch_warnings`` puts back the whole list of filters as it found it, which in threads brings
-    back another's. Here each caller adds one entry, and takes one away.
-    """
-    filters: Any = warnings.filters
-    filters.insert(0, _SILENCE)
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ValueError):  # the filters were reset meanwhile
-            filters.remove(_SILENCE)
 
 
 class _Abandon(Exception):
@@ -102,7 +86,7 @@ class ScipyStepper:
 
     def advance(self, goal: Goal) -> Stop:
         stop = self._reason(goal)
-        with _methods_silenced():
+        with silenced(_SILENT):
             while stop == Stop.GOING:
                 stop = self._run_at_this_scale(goal)
         return stop

@@ -7,6 +7,7 @@ from pydantic import Field
 
 from flowsim.arguments import under
 from flowsim.flows.methods import as_method
+from flowsim.results.files import user_path
 from flowsim.studies.job import Call
 from flowsim.studies.schema import SolverKeys, Study, named_flow
 from flowsim.studies.tables import NAME_ALONE, NamedTable, Table, Values, expanded
@@ -18,7 +19,7 @@ class DataTable(Table):
     samples: int | None = None
 
     def counted_from(self, folder: Path) -> dict[str, Any]:
-        resolved = self.folder and str((folder / Path(self.folder).expanduser()).resolve())
+        resolved = self.folder and str((folder / user_path(self.folder)).resolve())
         return self.model_dump() | {"folder": resolved}
 
 

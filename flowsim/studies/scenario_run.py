@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from flowsim.arguments import under
+from flowsim.arguments import checks_keywords, under
 from flowsim.results.base import Result
 from flowsim.results.destination import Complain, Destination, warn
 from flowsim.results.files import FileName, user_path
@@ -85,6 +85,7 @@ class ScenarioRun:
         export(figure, self.panels(done), self.scenario.title, self._overwrite, self._complain)
 
 
+@checks_keywords()
 def run_scenario(
     file: FileName,
     out: FileName | None = None,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, array, count, unknown_name
+from flowsim.arguments import Array, InputError, array, checks_keywords, count, unknown_name
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.problems.recipes import problem_parameters, varied_problem
@@ -28,6 +28,7 @@ def check_size(rows: int, dimension: int) -> None:
         )
 
 
+@checks_keywords()
 def radial_starts(
     centre: ArrayLike, distances: ArrayLike, directions: int = 8, seed: int = 0
 ) -> Array:

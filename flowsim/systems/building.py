@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, array, count, number, unknown_name
+from flowsim.arguments import Array, InputError, array, checks_keywords, count, number, unknown_name
 from flowsim.flows.declaration import Flow, State
 from flowsim.flows.law import Law, MixedLaw
 from flowsim.problems.base import Facts, Problem
@@ -87,6 +87,7 @@ def _lyapunov(v: Any, names: list[str], values: Mapping[str, float]) -> tuple[Fo
     return formulas, set()
 
 
+@checks_keywords()
 def system(
     field: Mapping[str, str] | Callable[..., Any],
     variables: Sequence[str] | int | None = None,
