@@ -185,7 +185,7 @@ def test_two_processes_give_the_result_of_one(more):
     torchrun += ["--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-        two = output_of(*torchrun, *arguments)
+        two = output_of(*torchrun, "-m", "--", *arguments[1:])
     assert (two["status"], two["loss"]) == (
         "horizon",
         approx(output_of(*arguments)["loss"], rel=1e-4),

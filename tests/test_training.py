@@ -145,9 +145,7 @@ def follow(flow, start, f, times, **options):
     return fs.train(flow, model, lambda w, _: f(*w[0]), data, times=times, **options), model
 
 
-@pytest.mark.parametrize(
-    ("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "inertial")]
-)
+@pytest.mark.parametrize(("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "inertial")])
 def test_plateaus_are_left_on_time(tiny, solver):
     def f(a, b):
         return (a**2 - 1) ** 2 / 4 + (b**2 - 0.2) ** 2 + 0.01

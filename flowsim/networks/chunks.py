@@ -5,13 +5,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map
 
 from flowsim.arguments import InputError
 from flowsim.networks import processes
 from flowsim.networks.modes import batch_norms
-from flowsim.networks.objective import Objective, nearby
+from flowsim.networks.objective import Objective, in_pieces, nearby
 from flowsim.networks.precision import with_older_flags
+from flowsim.networks.samples import Samples
 
 _CHUNK_BYTES = 2**28  # of activations
 _FEW = 4  # samples
@@ -23,6 +24,16 @@ _MIXES = (
 _LEAKS = "the loss reads something that the model's last call left behind, such as a kept penalty"
 
 
+def _outputs(objective: Objective, samples: Samples, pieces: int = 1) -> Any:
+    """Of this process alone, and without their graph."""
+
+    def call(*inputs: Tensor) -> Any:
+        return tree_map(Tensor.detach, with_older_flags(lambda: objective.model(*inputs)))
+
+    with torch.enable_grad():
+        return in_pieces(call, samples, pieces)
+
+
 def _fitting_size(objective: Objective) -> int:
     """The samples whose activations fit in a chunk; or all, if the model cannot take a few."""
     saved, samples = [0, 0], objective.samples
@@ -32,10 +43,9 @@ def _fitting_size(objective: Objective) -> int:
             saved[k] += tensor.nbytes
             return tensor.detach()
 
-        few = samples.part(slice((k + 1) * _FEW))
         try:
-            with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
-                with_older_flags(lambda few=few: objective.outputs(few, 1))  # type: ignore[misc]
+            with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x):
+                _outputs(objective, samples.part(slice((k + 1) * _FEW)))
         except Exception:  # if it fails on all the samples too, that error is shown
             return samples.size
     return max(1, _CHUNK_BYTES // max(1, (saved[1] - saved[0]) // _FEW))
@@ -55,7 +65,7 @@ def _mixes(objective: Objective, outputs: Any, pieces: int) -> bool:
     order = (torch.arange(samples.size, device=samples.targets.device) % pieces).argsort(
         stable=True
     )
-    again = objective.outputs(samples.part(order), min(pieces + 1, samples.size))
+    again = _outputs(objective, samples.part(order), min(pieces + 1, samples.size))
     return any(
         len(first) != samples.size or _differ(first[order], second, 0.65)
         for first, second in zip(tree_leaves(outputs), tree_leaves(again), strict=True)
@@ -71,12 +81,12 @@ def _obstacle(objective: Objective, x: Tensor, size: int) -> str | None:
     suspect = _MIXES
     try:
         with torch.enable_grad():
-            if _mixes(objective, outputs := objective.outputs(samples, pieces), pieces):
+            if _mixes(objective, outputs := _outputs(objective, samples, pieces), pieces):
                 return _MIXES
             suspect, losses = _LEAKS, []
             for rows in (slice(min(size, _FEW)), slice(-1, None), slice(-min(size, _FEW), None)):
                 losses.append(objective.loss_of(outputs, samples.targets).detach())
-                objective.outputs(samples.part(rows), 1)
+                _outputs(objective, samples.part(rows))
             losses.append(objective.loss_of(outputs, samples.targets).detach())
     except InputError:
         raise

@@ -37,6 +37,7 @@ from flowsim.results.container import Tree
 from flowsim.results.run import Status
 from flowsim.results.training import COMPLETE
 
+_SLOWEST_CLOSING = 0.75  # of one gap over the last; a higher ratio is taken for chance
 _WITNESS_SHARE = 0.4  # of the budget, so that a finer solve gets about as far
 
 
@@ -99,6 +100,15 @@ class Course:
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
 
+    def _caution(self, k: int, t: float, gap: float) -> float:
+        """The error over the gap. If gaps close slowly, the later ones add up to more than this."""
+        plan = self._schedule
+        if len(self.records) < plan.witnesses + 2:
+            return plan.caution
+        first, second = (record.loss_at(k, t) for record in self.records[-3:-1])
+        ratio = min(_SLOWEST_CLOSING, gap / (abs(second - first) + 1e-300))
+        return max(plan.caution, ratio / (1 - ratio))
+
     def _error(self, k: int, t: float, loss: float) -> float:
         """Of the running solve's k-th loss, relative to it."""
         if t == 0 or self._is_witness:
@@ -109,7 +119,9 @@ class Course:
         gap = float(np.max([abs(loss - other.loss_at(k, t)) for other in others])) / scale
         # A solve that was far off says little about the next.
         before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
-        return max(plan.caution * gap, before / plan.gain if before > 0 else 0.0)
+        return max(
+            self._caution(k, t, gap * scale) * gap, before / plan.gain if before > 0 else 0.0
+        )
 
     def _observe(self, t: float, tells: bool) -> tuple[dict[str, float], bool]:
         """The metrics, and whether the callback asks to stop."""

@@ -46,6 +46,11 @@ def nearby(x: Tensor) -> Tensor:
     return torch.arange(len(x), dtype=x.dtype, device=x.device).sin_().mul_(0.01).add_(x)
 
 
+def in_pieces(call: Callable[..., Any], samples: Samples, pieces: int) -> Any:
+    chunks = zip(*(tensor.tensor_split(pieces) for tensor in samples.inputs), strict=True)
+    return tree_map(lambda *parts: torch.cat(parts), *(call(*chunk) for chunk in chunks))
+
+
 class Objective:
     """Given weights in float64, it runs a float32 model in float64.
 
@@ -90,18 +95,17 @@ class Objective:
             self.weights.write(x)
         torch.clear_autocast_cache()
 
-    def outputs(self, samples: Samples, pieces: int | None = None) -> Any:
-        """Of this process alone."""
-        pieces = pieces or math.ceil(samples.size / self.chunk_size)
+    def _outputs(self, samples: Samples) -> Any:
+        pieces = math.ceil(samples.size / self.chunk_size)
         if pieces == 1:
             return self.model(*samples.inputs)
         # Each chunk's activations are computed again for its gradient, rather than kept.
-        chunks = zip(*(tensor.tensor_split(pieces) for tensor in samples.inputs), strict=True)
-        outputs = [checkpoint(self.model, *chunk, use_reentrant=False) for chunk in chunks]
-        return tree_map(lambda *parts: torch.cat(parts), *outputs)
+        return in_pieces(
+            functools.partial(checkpoint, self.model, use_reentrant=False), samples, pieces
+        )
 
     def loss_of(self, outputs: Any, targets: Tensor) -> Tensor:
-        loss = self.loss_fn(outputs, targets)
+        loss = with_older_flags(lambda: self.loss_fn(outputs, targets))
         if not isinstance(loss, Tensor) or loss.numel() != 1:
             found = (
                 f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else type(loss).__name__
@@ -111,10 +115,10 @@ class Objective:
 
     def _forward(self, samples: Samples) -> Tensor:
         if self.distributed:
-            own = self.outputs(samples.part(processes.own_rows(samples.size)))
+            own = self._outputs(samples.part(processes.own_rows(samples.size)))
             outputs = tree_map(lambda part: processes.all_outputs(part, samples.size), own)
         else:
-            outputs = self.outputs(samples)
+            outputs = self._outputs(samples)
         return self.loss_of(outputs, samples.targets)
 
     def data_loss(self, x: Tensor, samples: Samples) -> Tensor:
@@ -183,7 +187,7 @@ class Objective:
         self.put(x)
         if batch_norms(self.model):
             with gathering_statistics(self.model), torch.enable_grad():
-                self.outputs(self.samples)
+                self._outputs(self.samples)
 
     def fingerprint(self, x: Tensor) -> list[float]:
         """Values that change if the model, the loss or the data do, even if x is all zeros."""

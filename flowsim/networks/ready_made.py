@@ -1,6 +1,7 @@
 """A training run from names alone: a ready-made model on a known data set."""
 
 import contextlib
+import importlib
 import inspect
 import os
 from collections.abc import Callable, Iterator
@@ -37,6 +38,8 @@ def checked_device(name: str, distributed: bool) -> torch.device:
 
 @contextlib.contextmanager
 def _process_group(device: torch.device) -> Iterator[None]:
+    # Imported later, it would hold on to the group, whose threads then abort the process at exit.
+    importlib.import_module("torch.distributed.nn")
     # Without a backend, torch would offer only the GPU's on a machine that has one.
     backend = dist.get_default_backend_for_device(device)
     dist.init_process_group(backend, device_id=device if device.type == "cuda" else None)

@@ -9,7 +9,7 @@ from dataclasses import fields
 from typing import Any
 
 import flowsim
-from flowsim.arguments import InputError, count, keywords_of
+from flowsim.arguments import InputError, check_keywords, count, keywords_of
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.results.base import Result
@@ -98,6 +98,7 @@ def _run_again(result: Result, row: int | None, given: Tree) -> Result:
     setup, inputs = result.setup, result.inputs
     flow = given.pop("flow", None) or flow_of(setup)
     problem = given.pop("problem", None) or problem_of(setup, flow)
+    check_keywords("rerun", given, ["claim", *RUN_OPTIONS])
     stored = _only(setup.options, RUN_OPTIONS) | {"claim": inputs.get("claim")}
     options = rebuilt(setup, stored, given)
     claim = options.pop("claim")

@@ -6,11 +6,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from flowsim.arguments import checks_keywords
 from flowsim.flows.declaration import Flow
 from flowsim.problems.base import Problem
 from flowsim.results.files import FileName
 from flowsim.results.table import Sweep
-from flowsim.simulation.settings import problem_and_start
+from flowsim.simulation.settings import RUN_OPTIONS, problem_and_start
 from flowsim.sweeps.checkpoint import Checkpoint
 from flowsim.sweeps.chunks import ChunkRunner
 from flowsim.sweeps.dispatch import Dispatcher, NotPortable
@@ -35,6 +36,7 @@ def _run(dispatcher: Dispatcher, pool: Pool | None, is_default: bool) -> None:
     dispatcher.run_here()
 
 
+@checks_keywords(*RUN_OPTIONS)
 def sweep(
     flow: Flow,
     problem: Problem | ArrayLike | None = None,

@@ -5,7 +5,7 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import InputError, array, check_dense
+from flowsim.arguments import InputError, array, check_dense, check_keywords
 from flowsim.bounds import Claim, Inequality, TimeBound
 from flowsim.flows.declaration import Flow
 from flowsim.flows.methods import Method
@@ -14,7 +14,7 @@ from flowsim.results.rate import RateReport
 from flowsim.results.report import Report
 from flowsim.results.training import Training
 from flowsim.results.training_report import TrainingReport
-from flowsim.simulation.settings import checked_setup, problem_and_start
+from flowsim.simulation.settings import RUN_OPTIONS, checked_setup, problem_and_start
 from flowsim.simulation.single import run_each
 from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim, unjudged
 from flowsim.verification.networks import verify_training
@@ -72,6 +72,7 @@ def verify(
     problem, x0 = problem_and_start(flow, problem, x0)
     if x0 is None:
         return worst_case(flow, problem, claim=claim, **options)
+    check_keywords("verify", options, ["claim", *RUN_OPTIONS])
     check_claim(flow, claim)
     starts = np.atleast_2d(given := array("x0", x0, 1, 2))
     check_dense(starts.shape[1], "verify")
