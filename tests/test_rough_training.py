@@ -106,6 +106,19 @@ def test_with_kinks_three_solves_must_agree(monkeypatch, astray):
     assert len(solves) > 3
 
 
+def test_two_later_solves_that_share_a_wrong_branch_are_not_believed(monkeypatch):
+    """On this loss a law that is faster by 1 + e lowers the result by the share e."""
+
+    def stepper(objective, law, coupling, z, fineness, has_kinks):
+        faster = fs.Law([(1 + next(offsets, 0), 1)])
+        return InertialStepper(objective, faster, coupling, z, 0.02, has_kinks)
+
+    offsets = iter([0, -1.2e-3, 0, 1.3e-3, 1.3e-3])
+    monkeypatch.setattr(plan, "InertialStepper", stepper)
+    result, _ = follow(GRADIENT, [1.0], lambda x: x.relu() ** 2 / 2, [0.5])
+    assert (result.status, result.loss) == ("horizon", approx([np.exp(-1) / 2], rel=1e-3))
+
+
 @pytest.mark.slow
 @pytest.mark.skipif("FLOWSIM_TEST_DATA" not in os.environ, reason="needs MNIST")
 @pytest.mark.parametrize(

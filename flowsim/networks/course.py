@@ -103,8 +103,6 @@ class Course:
     def _caution(self, k: int, t: float, gap: float) -> float:
         """The error over the gap. If gaps close slowly, the later ones add up to more than this."""
         plan = self._schedule
-        if len(self.records) < plan.witnesses + 2:
-            return plan.caution
         first, second = (record.loss_at(k, t) for record in self.records[-3:-1])
         ratio = min(_SLOWEST_CLOSING, gap / (abs(second - first) + 1e-300))
         return max(plan.caution, ratio / (1 - ratio))
@@ -115,12 +113,13 @@ class Course:
             return math.nan if t else 0.0
         plan, earlier = self._schedule, self.records[-2]
         scale = max(abs(loss), self._floor)
-        others = self.records[:-1] if len(self.records) == plan.witnesses + 1 else [earlier]
-        gap = float(np.max([abs(loss - other.loss_at(k, t)) for other in others])) / scale
+        gaps = [abs(loss - other.loss_at(k, t)) for other in self.records[-1 - plan.witnesses : -1]]
+        is_first = len(self.records) == plan.witnesses + 1
+        own = plan.caution * np.max(gaps) if is_first else self._caution(k, t, gaps[-1]) * gaps[-1]
         # A solve that was far off says little about the next.
         before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
-        return max(
-            self._caution(k, t, gap * scale) * gap, before / plan.gain if before > 0 else 0.0
+        return float(
+            np.max([own / scale, gaps[0] / scale, before / plan.gain if before > 0 else 0])
         )
 
     def _observe(self, t: float, tells: bool) -> tuple[dict[str, float], bool]:

@@ -105,7 +105,7 @@ class Schedule(NamedTuple):
         gain: The most that one refinement is believed to divide the error by. A gap that closes
             faster is a coincidence.
         patience: How many must fail alike, since a coarse one may merely be unstable.
-        witnesses: How many come before the first that can be confirmed. It is held against each.
+        witnesses: How many earlier solves each is held against.
     """
 
     levels: list[float]
