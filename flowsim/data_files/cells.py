@@ -20,16 +20,24 @@ class Row(NamedTuple):
 
 
 def rows_of(stream: Iterable[str]) -> Iterator[Row]:
-    """Those that are not empty."""
+    """Those that are not empty. A lone ``""`` is how one column marks a missing value."""
+
+    is_gap = False
 
     def lines() -> Iterator[str]:
+        nonlocal is_gap
         for line in stream:
+            is_gap = line.strip() == '""'
             yield _SPACE_AFTER_QUOTE.sub('"', line) if '"' in line else line
 
     # Unless it is strict, a stray quote swallows the rows below it.
     reader, line = csv.reader(lines(), skipinitialspace=True, strict=True), 1
     try:
         for cells in reader:
+            if is_gap:
+                raise InputError(
+                    f"line {line}: its value is missing; fill it in, or delete the line"
+                )
             if any(map(str.strip, cells)):
                 yield Row(line, cells)
             line = reader.line_num + 1

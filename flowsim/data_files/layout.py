@@ -73,7 +73,8 @@ def _check_first_row(rows: list[Row], filled: list[int], variables: Sequence[str
     labels = sorted(map(int, first))
     is_run = len(first) > 1 and labels == list(range(abs(labels[0]), labels[0] + len(first)))
     stands_out = len(rest) > 2 and not any(is_whole(cell) for cells in rest for cell in cells)
-    if counts_from(0, first) or (is_run and stands_out):
+    rises = len(rest) >= 10 and labels[0] >= 0 and list(map(int, first)) == sorted(set(labels))
+    if counts_from(0, first) or (stands_out and (is_run or rises)):
         raise InputError(
             f"line {rows[0].line} may be data, or the numbers of the columns, as pandas writes "
             f"them; if it is data, write {first[0]} as {first[0]}.0, and if not, delete it "

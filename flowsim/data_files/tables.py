@@ -25,7 +25,8 @@ from flowsim.data_files.request import Request, check_size
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 6, 10_000  # the layout is judged from at least as many
 _REMARKS = ("# ", "% ", "// ")
-_TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|all", re.IGNORECASE)
+_ALL_QUOTED = re.compile(r'"[^"]*"(,"[^"]*")*')
 _R_LABEL = re.compile(r'"\d+",[^"]+')  # R quotes its row names, and not its numbers
 
 
@@ -107,7 +108,7 @@ def _check_first_column(table: Array, layout: Layout, first_line: str) -> None:
     labels = [cells[layout.columns[0]] for _, cells in layout.rows]
     others = (cells[k] for _, cells in layout.rows for k in layout.columns[1:])
     enough = 5 if all(map(is_whole, others)) else 3  # a short count is easily chance
-    is_count = len(table) >= enough and (table[:, 0] == np.arange(len(table))).all()
+    is_count = len(table) >= enough and (np.sort(table[:, 0]) == np.arange(len(table))).all()
     if all(map(is_whole, labels)) and (is_count or _R_LABEL.fullmatch(first_line)):
         raise InputError(
             "the first column may be data, or row labels; if it is data, put a row of names above "
@@ -117,10 +118,15 @@ def _check_first_column(table: Array, layout: Layout, first_line: str) -> None:
 
 def read_table(file: Path, request: Request) -> Array:
     with file.open(encoding="utf-8-sig", newline="") as stream:
-        first_line = stream.readline()
-        rows = rows_of(itertools.chain([first_line], stream))
+        first_line, second_line = stream.readline(), stream.readline()
+        rows = rows_of(itertools.chain([first_line, second_line], stream))
         layout = layout_of(*_head(rows), request)
         table = _numbers(itertools.chain(layout.rows, rows), layout, bool(request.names))
+    is_quoted = _ALL_QUOTED.fullmatch(first_line.strip()) and '"' not in second_line
+    if is_quoted and second_line.strip() and not layout.has_names and layout.first.line == 1:
+        raise InputError(
+            "line 1 may be data, or names, as it alone is quoted; remove its quotes, or delete it"
+        )
     if not layout.has_names and table.shape[1] not in (1, len(request.variables or ())):
         _check_first_column(table, layout, first_line)
     return table
