@@ -101,7 +101,7 @@ def test_random_formulas_obey_their_certificates(seed):
 )
 def test_intervals_enclose_each_function_and_its_derivatives(formula):
     problem, rng = fs.expression(formula), np.random.default_rng(0)
-    f, g = IntervalTape(problem.value_tape, 1), IntervalTape(problem.compiled_gradient(1), 1)
+    f, g = IntervalTape(problem.provisos.value), IntervalTape(problem.provisos.gradient)
     for low, high in [*np.sort(rng.uniform(-2.5, 2.5, (10, 2, 1)), axis=1), np.ones((2, 1))]:
         box = interval_box(low, high)
         (slope,), curvatures = g.with_jacobian(box)

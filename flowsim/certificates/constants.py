@@ -99,7 +99,7 @@ def global_curvature(problem: Problem, player: Player, near: Array) -> float | N
 
 def pl_constant(problem: Problem, region: Region, search: PlSearch, effort: Effort) -> Constant:
     """Zero is seen at a critical point above f*."""
-    facts, aim = problem.facts, _Aim(search.ratio, search.least(), effort)
+    facts, aim = problem.facts, _Aim(search.ratio, first := search.least(), effort)
     if facts.proved_mu is None and search.is_stationary_above(aim.seen.point):
         return Constant(None, 0.0, critical_point_near(problem, aim.seen.point))
     n, x = len(region.low), critical_point_near(problem, search.solution)
@@ -113,4 +113,5 @@ def pl_constant(problem: Problem, region: Region, search: PlSearch, effort: Effo
         if (rest := enclosures.minimiser(x)) is not None:
             bound = lambda *box: enclosures.pl_ratio(rest, aim.value * (1 + 1e-9), *box)  # noqa: E731
             proofs.append(_proved(bound, region, x, aim, effort))
-    return positive(Constant(max(filter(None, proofs), default=None), *aim.seen))
+    seen = min(first, search.confirmed(aim.seen.point), key=lambda extreme: extreme.value)
+    return positive(Constant(max(filter(None, proofs), default=None), *seen))

@@ -18,8 +18,7 @@ def _undefined_parts(
     problem: Problem, low: Array, high: Array, near: Array, boxes: int = _BOXES
 ) -> list[Array] | None:
     """The middles of ever smaller boxes that may hold a gap; None if there is proved to be none."""
-    restrictions, rounded = problem.provisos
-    tape, middles = IntervalTape(restrictions, len(low), rounded), []
+    tape, middles = IntervalTape(problem.provisos.restrictions), []
 
     def bound(*box: Array) -> float:
         tape.values(interval_box(*box))  # which raises unless they are defined

@@ -16,7 +16,6 @@ from flowsim.certificates.intervals import (
     interval_box,
     iv,
 )
-from flowsim.compiled.tape import Tape
 from flowsim.problems.base import Problem
 from flowsim.problems.eigenvalues import floor_between
 
@@ -45,13 +44,7 @@ class Enclosures:
     """
 
     def __init__(self, problem: Problem, n: int, level: float = math.inf) -> None:
-        gradient = problem.compiled_gradient(n)
-        assert problem.value_tape is not None
-        assert isinstance(gradient, Tape)
-        restrictions, rounded = problem.provisos
-        self._f, self._g, self._restrictions = (
-            IntervalTape(tape, n, rounded) for tape in (problem.value_tape, gradient, restrictions)
-        )
+        self._f, self._g, self._restrictions = map(IntervalTape, problem.provisos)
         self._n, self._signs, self._level = n, problem.signs(n), level
 
     def _derivatives(self, low: Array, high: Array) -> tuple[list[Interval], dict[Any, Interval]]:

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from flowsim.arguments import Array
+from flowsim.certificates.intervals import IntervalTape, OutsideDomain, interval_box, iv
+from flowsim.certificates.intervals import ends as interval_ends
 from flowsim.compiled.tape import Tape
 from flowsim.flows.registry import flow
 from flowsim.problems.base import Problem
@@ -127,6 +129,23 @@ class PlSearch:
         slope = math.hypot(*problem.gradient(x)) + gradient_noise
         return slope**2 / (2 * gap) if gap > 0 else math.inf
 
+    def _ceiling(self, x: Array) -> float:
+        """On the ratio, by intervals: a formula's terms may cancel and leave only rounding."""
+        if self._problem.value_tape is None or not np.isfinite([x, self.solution]).all():
+            return 0.0
+        f, g = map(IntervalTape, self._problem.provisos[:2])
+        here, lowest = interval_box(x, x), interval_box(self.solution, self.solution)
+        try:
+            gap, slopes = f.values(here)[0] - f.values(lowest)[0], g.values(here)
+        except OutsideDomain:
+            return math.inf
+        squared = sum((slope**2 for slope in slopes), iv.zero)
+        return interval_ends(squared / (2 * gap))[1] if gap.a > 0 else math.inf
+
+    def confirmed(self, x: Array) -> Extreme:
+        """The ratio at x, as evidence against any larger μ."""
+        return Extreme(max(self.ratio(x), self._ceiling(x)), x)
+
     def _log_ratio(self, x: Array) -> tuple[float, Array]:
         g, gap = self._problem.gradient(x), self._problem.value(x) - self._f_star
         return math.log(g @ g / gap), 2 * self._problem.hessian(x) @ g / (g @ g) - g / gap
@@ -145,13 +164,16 @@ class PlSearch:
             "options": {"maxiter": 60},
         }
         candidates += [minimize(objective, x, method="L-BFGS-B", **options).x for x in candidates]
-        point = min(candidates, key=self.ratio)
-        return Extreme(self.ratio(point), point)
+        best = self.confirmed(min(candidates, key=self.ratio))
+        if best.value <= 1.001 * self.ratio(best.point):
+            return best
+        return min(map(self.confirmed, [*candidates, *points[::40]]), key=lambda seen: seen.value)
 
     def is_above(self, x: Array) -> bool:
         """Whether f(x) > f*, by far more than rounding."""
         gap = self._problem.value(x) - self._f_star
-        return gap > 1e6 * self._rounding(x, self._slopes)[0] + 1e-30
+        is_clear = gap > 1e6 * self._rounding(x, self._slopes)[0] + 1e-30
+        return is_clear and self._ceiling(x) < math.inf
 
     def is_stationary_above(self, x: Array) -> bool:
         """Whether x is a critical point with f > f*, to within rounding. Then no μ exists."""

@@ -5,7 +5,7 @@ infinite at points, as the curvature of |x|^1.5 is.
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import mpmath
@@ -13,8 +13,10 @@ import numpy as np
 from mpmath.ctx_iv import MPIntervalContext
 
 from flowsim.arguments import Array
+from flowsim.compiled.exact_numbers import enclosure
 from flowsim.compiled.patterns import rows_of
-from flowsim.compiled.tape import Op, Tape
+from flowsim.compiled.symbolic import ExactTape
+from flowsim.compiled.tape import Op
 
 Interval = Any  # mpmath has no type annotations
 
@@ -97,25 +99,16 @@ _FUNCTIONS: dict[int, Callable[[Interval], Interval]] = {
 }
 
 
-def _constant(value: float, is_rounded: bool) -> Interval:
-    """SymPy's arithmetic on floats rounds too, so only a number of few bits is taken as exact."""
-    if not is_rounded and (math.frexp(value)[0] * 2**30).is_integer():
-        return iv.mpf(value)
-    return iv.mpf(value) * _ROUNDING + iv.mpf([-5e-324, 5e-324]) * int(abs(value) < 1e-300)
-
-
 class IntervalTape:
-    def __init__(self, tape: Tape, inputs: int, rounded: Collection[float] = ()) -> None:
-        """``rounded`` holds the constants that stand for numbers with more digits."""
+    def __init__(self, exact: ExactTape) -> None:
+        tape = exact.tape
         self._tape, self._code = tape, tape.code.tolist()
         self._entries = np.array(
             [rows_of(tape.pattern), tape.pattern.columns, tape.places]
         ).T.tolist()
-        written = {target for _, target, _, _ in self._code}
-        self._registers = [
-            _WHOLE if k < inputs or k in written else _constant(value, value in rounded)
-            for k, value in enumerate(tape.registers[:, 0].tolist())
-        ]
+        self._registers = [_WHOLE] * len(tape.registers)
+        for register, number in exact.constants.items():
+            self._registers[register] = +iv.mpf(enclosure(number))  # the + rounds outwards
         # The tape has x⁴ as x·x·x·x, which would forget that it is never negative.
         self._powers: dict[int, tuple[int, int]] = {}
         for op, target, a, b in self._code:

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
 from numpy.typing import NDArray
 
 from flowsim.arguments import InputError
+from flowsim.compiled.exact_numbers import nearest_float
 from flowsim.compiled.patterns import Pattern, indices
 from flowsim.compiled.tape import NO_SLOPES, Op, Tape, widen
 
@@ -147,6 +148,7 @@ class _Writer:
     def __init__(self, symbols: Sequence[Expr]) -> None:
         self.registers = [0.0] * len(symbols)
         self.code: list[tuple[int, int, int, int]] = []
+        self.constants: dict[int, Expr] = {}
         self._known: dict[Any, int] = {symbol: j for j, symbol in enumerate(symbols)}
 
     def emit(self, op: Op, a: int, b: int = 0) -> int:
@@ -167,11 +169,14 @@ class _Writer:
 
     def _write_new(self, expression: Expr) -> int:
         if expression.is_number:
-            if not math.isfinite(value := float(expression)):
+            if not math.isfinite(value := nearest_float(expression)):
                 raise InputError("a constant in the formula, or in its derivatives, overflows")
+            self.constants[len(self.registers)] = expression
             return self._new_register(value)
         if expression.is_Add or expression.is_Mul:
-            total, *rest = map(self.write, expression.args)
+            varying, numbers = sympy.sift(expression.args, lambda u: not u.is_number, binary=True)
+            parts = [expression.func(*numbers), *varying] if len(numbers) > 1 else expression.args
+            total, *rest = map(self.write, parts)
             for register in rest:
                 total = self.emit(Op.ADD if expression.is_Add else Op.MULTIPLY, total, register)
             return total
@@ -200,7 +205,9 @@ class _Writer:
         return self.emit(Op.MULTIPLY, sign, self.emit(Op.POWER, self.emit(Op.ABS, base), guarded))
 
     def _power(self, base: int, exponent: Expr) -> int:
-        k = float(exponent) if exponent.is_number else np.nan
+        # A fraction such as 2 + 1e-17 only rounds to one of these.
+        is_plain = exponent.is_Float or (exponent.is_Rational and exponent.q <= 2)
+        k = float(exponent) if is_plain else np.nan
         if k == 0.5:
             return self.emit(Op.SQRT, base)
         if k in (-0.5, -1, -2, -3):
@@ -212,12 +219,17 @@ class _Writer:
         return self.emit(Op.POWER, base, self.write(exponent))
 
 
-def symbolic_tape(
+class ExactTape(NamedTuple):
+    tape: Tape
+    constants: dict[int, Expr]  # by register, as they were before rounding
+
+
+def exact_tape(
     outputs: Sequence[Expr],
     symbols: Sequence[Expr],
     jacobian: Sequence[dict[int, Expr]] = (),
     domain: Iterable[Expr] = (),
-) -> Tape:
+) -> ExactTape:
     """A tape of ``outputs``, whose first is NaN wherever a ``domain`` expression is not finite."""
     writer = _Writer(symbols)
     results = [writer.write(output) for output in outputs]
@@ -228,7 +240,7 @@ def symbolic_tape(
     rows = jacobian or [{}] * len(outputs)
     places = [writer.write(d) for row in rows for d in row.values()]
     starts, columns = np.cumsum([0, *map(len, rows)]), [j for row in rows for j in row]
-    return Tape(
+    tape = Tape(
         code=indices(writer.code, 4),
         value_length=value_length,
         registers=widen(writer.registers),
@@ -238,3 +250,10 @@ def symbolic_tape(
         slopes=NO_SLOPES,
         constant=all(d.is_number for row in jacobian for d in row.values()),
     )
+    return ExactTape(tape, writer.constants)
+
+
+def symbolic_tape(
+    outputs: Sequence[Expr], symbols: Sequence[Expr], jacobian: Sequence[dict[int, Expr]] = ()
+) -> Tape:
+    return exact_tape(outputs, symbols, jacobian).tape

@@ -21,6 +21,7 @@ from flowsim.arguments import (
     number,
 )
 from flowsim.compiled.callback import Callback
+from flowsim.compiled.symbolic import ExactTape
 from flowsim.compiled.tape import Tape
 
 
@@ -57,15 +58,16 @@ class Facts:
 
 
 class Provisos(NamedTuple):
-    """What a proof must know of a formula, and the tapes of f and its gradient do not show.
+    """A formula as a proof must take it, with its constants unrounded.
 
     Attributes:
-        restrictions: A tape of the parts that are not defined everywhere, as they were written.
-        rounded: The constants on the tapes that are not exactly those of the formula.
+        gradient: Times the players' signs.
+        restrictions: The parts that are not defined everywhere, as they were written.
     """
 
-    restrictions: Tape
-    rounded: frozenset[float]
+    value: ExactTape
+    gradient: ExactTape
+    restrictions: ExactTape
 
 
 class Terms(NamedTuple):

@@ -53,7 +53,8 @@ def _data(
         raise InputError("give both A and b, or neither")
     if A is not None:
         matrix = quadratics.checked_matrix(A)
-        return matrix, quadratics.one_for_each_row("b", b, matrix)
+        quadratics.check_squares(matrix, vector := quadratics.one_for_each_row("b", b, matrix))
+        return matrix, vector
     n, rng = _dimension(n), np.random.default_rng(count("seed", seed, 0))
     matrix = rng.standard_normal((4 * n, n))
     return matrix, make_b(matrix @ rng.standard_normal(n) + rng.standard_normal(4 * n))
@@ -73,6 +74,8 @@ def least_squares(
     A: ArrayLike | None = None, b: ArrayLike | None = None, n: int = 2, seed: int = 0
 ) -> Problem:
     """|Ax - b|^2/2, of any rank."""
+    if A is not None and b is not None:  # as given, to tell whether floats hold them
+        return quadratics.least_squares(A, b)
     return quadratics.least_squares(*_data(A, b, n, seed, lambda fit: fit))
 
 

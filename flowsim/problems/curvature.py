@@ -18,9 +18,10 @@ from flowsim.problems.eigenvalues import EPSILON, eigenvalue_floor, lapack_error
 from flowsim.problems.exact import Exact, NullVector, null_space, share_along
 
 _CLEAR = 1e-10  # an equilibrated eigenvalue above this is known to several digits
-_TINY = 1e-300  # below it, floats lose digits
+TINY = 1e-300  # below it, floats lose digits
 _AMBIGUOUS = "rounding leaves the rank of the matrix ambiguous"
 _BARELY_OUTSIDE = "b lies outside the range of A, though by no more than rounding"
+_ROUNDED = "the matrix is singular or nearly so, and floats do not hold the data exactly"
 _NOT_CONVEX = "the quadratic is not convex, so it has no minimum"
 _UNBOUNDED = "the quadratic is unbounded below"
 
@@ -47,6 +48,18 @@ class _Spectrum(NamedTuple):
             return factor
         span = np.linalg.qr(basis * self.scales[:, None])[0]
         return span @ (span.T @ factor)
+
+    def solution(self, kept: NDArray[np.bool_], fitted: Array) -> Array:
+        """An x for which √values·Vᵀ·S·x is ``fitted``: the shortest, if rounding lets it be."""
+        basis, roots = self.vectors[:, kept], np.sqrt(self.values[kept])
+        balanced = basis @ (fitted / roots)
+        if basis.shape[1] < len(self.scales):
+            shortest = self.inverse_root(kept) @ fitted
+            moved = shortest * self.scales - balanced
+            missed = np.abs(moved @ basis * roots).max() + EPSILON * np.abs(moved).max() * 1e3
+            if missed <= 1e-10 * np.abs(fitted).max():
+                return shortest
+        return balanced / self.scales
 
     def floor(self, least: float | None = None) -> float:
         """Under the ``least`` eigenvalue, whose relative error is that of the least value."""
@@ -116,7 +129,7 @@ def _concluded(estimate: Facts, floor: float, doubt: str = _AMBIGUOUS) -> Facts:
     """With the floor as its μ, if that bears the estimate out."""
     assert estimate.solution is not None
     mu = estimate.mu or 0.0
-    if not (_TINY < mu < math.inf and np.isfinite(estimate.solution).all()):
+    if not (TINY < mu < math.inf and np.isfinite([*estimate.solution, estimate.f_star]).all()):
         return Facts(curvature=estimate.curvature)
     if not mu / 2 < floor < math.inf:
         return dataclasses.replace(estimate, doubt=doubt)
@@ -126,17 +139,17 @@ def _concluded(estimate: Facts, floor: float, doubt: str = _AMBIGUOUS) -> Facts:
 
 
 class Quadratic(NamedTuple):
-    """xᵀAx/2 − bᵀx + constant. ``a`` and ``b`` are ``exact_a`` and ``exact_b``, rounded."""
+    """xᵀAx/2 − bᵀx, with A and b rounded to ``a`` and ``b``.
+
+    The exact ones decide the rank of A, and whether b is in its range. They are None if unknown,
+    and then only what is true of all data that round to these is proved.
+    """
 
     a: Array
     b: Array
-    constant: float
-    exact_a: Exact
-    exact_b: Exact
-
-    @property
-    def is_rounded(self) -> bool:
-        return bool((self.exact_a != self.a).any())
+    exact_a: Exact | None
+    exact_b: Exact | None
+    is_rounded: bool  # whether ``a`` may differ from A
 
 
 def _singular_floor(q: Quadratic, null: list[NullVector], scales: Array, mu: float) -> float:
@@ -151,30 +164,38 @@ def _singular_floor(q: Quadratic, null: list[NullVector], scales: Array, mu: flo
 
 def _minimum_facts(q: Quadratic) -> Facts:
     a, b, spectrum = q.a, q.b, _of_symmetric(q.a)
-    if spectrum.values[0] < -spectrum.error or a[a.diagonal() == 0].any():
+    has_lone_product = q.exact_a is not None and a[a.diagonal() == 0].any()
+    if spectrum.values[0] < -spectrum.error or has_lone_product:
         return Facts(no_mu=_NOT_CONVEX)
     kept, is_rounded = spectrum.values > spectrum.error, q.is_rounded
-    null = null_space(q.exact_a, *_equilibrated(a), int(kept.sum()))
-    outside = max((share_along(vector, q.exact_b) for vector in null or ()), default=0)
+    null: list[NullVector] | None = [] if kept.all() else None
+    if q.exact_a is not None:
+        null = null_space(q.exact_a, *_equilibrated(a), int(kept.sum()))
+    known_b = b if q.exact_b is None else q.exact_b
+    outside = max((share_along(vector, known_b) for vector in null or ()), default=0)
     # A b of floats may have been meant to lie in the range; a formula's fractions are as meant.
-    if outside > (0 if q.exact_b.dtype == object else 8 * EPSILON):
+    if outside > (0 if known_b.dtype == object else 8 * EPSILON):
         return Facts(no_mu=_UNBOUNDED)
+    null = None if null and q.exact_b is None else null
     low, high = eigenvalue_floor(a, is_rounded), -eigenvalue_floor(-a, is_rounded)
     seeming = np.abs(spectrum.vectors[:, ~kept].T @ (b / spectrum.scales)).max(initial=0.0)
     if null is None and seeming > 1e3 * spectrum.error * np.abs(b / spectrum.scales).max():
         return Facts(curvature=(low, high))
     if not kept.any():
-        return Facts() if null is None else Facts(0 * b, q.constant, curvature=(0.0, 0.0))
-    factor = spectrum.inverse_root(kept)
-    (mu, direction), solution = _flattest(factor), factor @ (factor.T @ b)
+        return Facts() if null is None else Facts(0 * b, 0.0, curvature=(0.0, 0.0))
+    fitted = (b / spectrum.scales) @ spectrum.vectors[:, kept] / np.sqrt(spectrum.values[kept])
+    mu, direction = _flattest(spectrum.inverse_root(kept))
+    solution = spectrum.solution(kept, fitted)
     floor = 0.0
-    if null is not None and spectrum.values[kept][0] > _CLEAR and _TINY < mu < math.inf:
+    if null is not None and spectrum.values[kept][0] > _CLEAR and TINY < mu < math.inf:
         floor = _singular_floor(q, null, spectrum.scales, mu) if null else spectrum.floor(mu)
         floor = max(floor, low)
     if floor > 0:
         low = 0.0 if null else floor
-    f_star = float(q.constant - b @ solution / 2)
+    f_star = float(0.0 - fitted @ fitted / 2)
     estimate = Facts(solution, f_star, mu, tight_at=solution + direction, curvature=(low, high))
+    if q.exact_a is None or q.exact_b is None:
+        return _concluded(estimate, floor, _ROUNDED)
     return _concluded(estimate, 0.0, _BARELY_OUTSIDE) if outside else _concluded(estimate, floor)
 
 
@@ -183,19 +204,22 @@ def _game_facts(q: Quadratic, signs: Array) -> Facts:
     players = ((signs + signs[:, None]) / 2).astype(int)
     own = q.a * players  # each player's curvature in their own variables
     spectrum, none = _of_symmetric(own), Facts(no_mu="the game is not strongly convex-concave")
-    if spectrum.values[0] < -spectrum.error or (own.diagonal() <= 0).any():
+    is_flat = q.exact_a is not None and (own.diagonal() <= 0).any()
+    if spectrum.values[0] < -spectrum.error or is_flat:
         return none
     if (rank := int((spectrum.values > spectrum.error).sum())) < len(own):
+        if q.exact_a is None:
+            return Facts()
         return none if null_space(q.exact_a * players, *_equilibrated(own), rank) else Facts()
     mu, solution = _flattest(spectrum.inverse_root())[0], np.linalg.solve(q.a, q.b)
     floor = max(spectrum.floor(mu), eigenvalue_floor(own, q.is_rounded))
-    estimate = Facts(solution, float(q.constant - q.b @ solution / 2), mu, tight_at=solution)
+    estimate = Facts(solution, float(0.0 - q.b @ solution / 2), mu, tight_at=solution)
     return _concluded(estimate, floor if spectrum.values[0] > _CLEAR else 0.0)
 
 
 @np.errstate(all="ignore")  # what overflows is not claimed
 def polynomial_facts(q: Quadratic, signs: Array) -> Facts:
-    if ((np.abs(q.a.diagonal()) < _TINY) & (q.exact_a.diagonal() != 0)).any():
+    if ((np.abs(q.a.diagonal()) < TINY) & (q.a.diagonal() != 0)).any():
         return Facts()
     return _game_facts(q, signs) if (signs < 0).any() else _minimum_facts(q)
 
@@ -213,21 +237,23 @@ def _deficient_floor(a: Array, singular: Array, rank: int, mu: float) -> float:
 
 
 @np.errstate(all="ignore")
-def least_squares_facts(a: Array, b: Array) -> Facts:
-    """Of ‖Ax − b‖²/2."""
-    if not a.any():
+def least_squares_facts(a: Array, b: Array, is_rounded: bool) -> Facts:
+    """Of ‖Ax − b‖²/2. With ``is_rounded``, for any A that rounds to ``a``."""
+    if not (a.any() or is_rounded):
         return Facts(np.zeros(a.shape[1]), float(b @ b / 2), curvature=(0.0, 0.0))
     spectrum, left = _of_gram(a)
     kept, singular = spectrum.sizes > spectrum.error, np.linalg.svd(a, compute_uv=False)
-    high = float((singular[0] * (1 + _singular_error(a))) ** 2) + _TINY
+    high = float((singular[0] * (1 + _singular_error(a))) ** 2) + TINY
     if not kept.any() or not np.isfinite(spectrum.scales).all():
         return Facts(curvature=(0.0, high))
-    factor, fitted, rank = spectrum.inverse_root(kept), left[:, kept].T @ b, int(kept.sum())
-    (mu, direction), solution = _flattest(factor), factor @ fitted
+    fitted, rank = left[:, kept].T @ b, int(kept.sum())
+    mu, direction = _flattest(spectrum.inverse_root(kept))
+    solution = spectrum.solution(kept, fitted)
     floor, is_full = 0.0, rank == a.shape[1]
-    if spectrum.sizes[kept][-1] > _CLEAR and _TINY < mu < math.inf:
+    is_open = is_rounded and rank < min(a.shape)
+    if spectrum.sizes[kept][-1] > _CLEAR and TINY < mu < math.inf and not is_open:
         floor = spectrum.floor(mu) if is_full else _deficient_floor(a, singular, rank, mu)
     residual, curvature = b - left[:, kept] @ fitted, (floor if is_full else 0.0, high)
     f_star = float(residual @ residual / 2)
     estimate = Facts(solution, f_star, mu, tight_at=solution + direction, curvature=curvature)
-    return _concluded(estimate, floor)
+    return _concluded(estimate, floor, _ROUNDED if is_open else _AMBIGUOUS)

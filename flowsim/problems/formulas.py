@@ -1,20 +1,18 @@
 """Objectives given as text."""
 
-import dataclasses
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from fractions import Fraction
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import sympy
 from sympy.core.parameters import distribute
 
 from flowsim.arguments import MAX_DENSE, InputError, checks_keywords, number, unknown_name
 from flowsim.compiled import tape as tapes
-from flowsim.compiled.symbolic import Expr, derivatives, symbolic_tape
+from flowsim.compiled.exact_numbers import PI, Constant, nearest_float
+from flowsim.compiled.symbolic import derivatives, exact_tape
 from flowsim.problems.base import Facts, Problem, Provisos, check_dimension, player_signs
-from flowsim.problems.curvature import Quadratic, polynomial_facts
+from flowsim.problems.coefficients import quadratic_facts
 from flowsim.problems.parsing import parse
 from flowsim.problems.taped import TapedProblem
 
@@ -51,37 +49,6 @@ def _choose_variables(
     return listed or free
 
 
-def _fraction(number: Expr) -> Fraction:
-    return Fraction(*map(int, sympy.Rational(number).as_numer_denom()))
-
-
-def _quadratic_facts(
-    problem: Problem, gradient: list[Expr], hessian: list[dict[int, Expr]]
-) -> Facts:
-    """From the derivatives times the players' signs."""
-    n = len(hessian)
-    signs = problem.signs(n)
-    at_zero = [part.xreplace(dict.fromkeys(part.free_symbols, sympy.S.Zero)) for part in gradient]
-    if not all(part.is_Number for part in at_zero):
-        return Facts()
-    a, b = np.zeros((n, n), dtype=object), np.zeros(n, dtype=object)
-    for i, sign in enumerate(map(int, signs)):
-        a[i, list(hessian[i])] = [sign * _fraction(entry) for entry in hessian[i].values()]
-        b[i] = -sign * _fraction(at_zero[i])
-    if np.abs(b).max() > 1e300:
-        return Facts()
-    facts = polynomial_facts(Quadratic(a.astype(float), b.astype(float), 0.0, a, b), signs)
-    if facts.solution is None:
-        return facts
-    # Expanded about zero, (x − 1e9)² + 1 would lose its 1.
-    return dataclasses.replace(facts, f_star=problem.value(facts.solution))
-
-
-def _rounded_constants(parts: Iterable[Expr]) -> frozenset[float]:
-    numbers = {number for part in parts for number in part.atoms(sympy.Rational)}
-    return frozenset(float(number) for number in numbers if float(number) != _fraction(number))
-
-
 @checks_keywords()
 def expression(
     formula: str,
@@ -101,7 +68,7 @@ def expression(
     """
     values = {name: number(name, value) for name, value in (parameters or {}).items()}
     listed = distinct_names("variables", variables)
-    constants = {name: value for name, value in CONSTANTS.items() if name not in listed}
+    constants = {name: PI for name in CONSTANTS if name not in listed}
     # Left to itself SymPy expands 3*(x - 1e9), and the difference is lost to rounding.
     with distribute(False):
         objective, reader = parse(formula, constants | values)
@@ -115,16 +82,18 @@ def expression(
         signs = player_signs(len(names), indices)
         gradient = [int(sign) * slopes.get(j, sympy.S.Zero) for j, sign in enumerate(signs)]
         hessian = derivatives(gradient, symbols)
-        gradient_tape = symbolic_tape(gradient, symbols, hessian, reader.domain)
-        value_tape = symbolic_tape([objective], symbols, domain=reader.domain)
+        gradient_tape = exact_tape(gradient, symbols, hessian, reader.domain)
+        value_tape = exact_tape([objective], symbols, domain=reader.domain)
     restricted = reader.domain + reader.poles
 
     def provisos() -> Provisos:
         with distribute(False):
-            restrictions = symbolic_tape(restricted, symbols)
-        curvatures = (entry for row in hessian for entry in row.values())
-        rounded = _rounded_constants([objective, *gradient, *curvatures, *restricted])
-        return Provisos(restrictions, rounded)
+            return Provisos(value_tape, gradient_tape, exact_tape(restricted, symbols))
+
+    def symbolic_hessian(x: Sequence[sympy.Expr]) -> sympy.Matrix:
+        matrix = sympy.Matrix([[row.get(j, 0) for j in range(len(x))] for row in hessian])
+        floats = {part: sympy.Float(nearest_float(part)) for part in matrix.atoms(Constant)}
+        return matrix.xreplace(floats | dict(zip(symbols, x, strict=True)))
 
     problem: Problem = TapedProblem(
         " ".join(formula.split())
@@ -133,18 +102,16 @@ def expression(
         indices,
         mu,
         lambda: (
-            _quadratic_facts(problem, gradient, hessian)
+            quadratic_facts(problem, objective, symbols, gradient, hessian)
             if len(names) <= MAX_DENSE and problem.is_quadratic(len(names))
             else Facts()
         ),
-        lambda x: tapes.values(value_tape, x)[0],
-        gradient_tape,
+        lambda x: tapes.values(value_tape.tape, x)[0],
+        gradient_tape.tape,
     )
-    problem.value_tape = value_tape
+    problem.value_tape = value_tape.tape
     problem.derive_provisos, problem.is_restricted = provisos, bool(restricted)
-    problem.symbolic_hessian = lambda x: sympy.Matrix(
-        [[row.get(j, 0) for j in range(len(x))] for row in hessian]
-    ).xreplace(dict(zip(symbols, x, strict=True)))
+    problem.symbolic_hessian = symbolic_hessian
     problem.recipe = {
         "formula": formula,
         "variables": names,

@@ -9,7 +9,9 @@ from fractions import Fraction
 import sympy
 
 from flowsim.arguments import InputError, unknown_name
+from flowsim.compiled.exact_numbers import Constant, applied, nearest_float, proved_sign
 from flowsim.compiled.symbolic import FUNCTIONS, AbsPower, Bracket, Expr, RampPower
+from flowsim.problems.powers import exact_power, is_modulus, is_small_integer
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 30
@@ -79,27 +81,17 @@ def _too_deep() -> InputError:
     return InputError(f"the formula is nested more than {MAX_NESTING} levels deep")
 
 
-def _constant(value: Expr, source: str) -> Expr:
-    """A finite real constant as a fraction, which keeps the rank of a quadratic exact."""
-    try:
-        rounded = float(value)
-    except (TypeError, OverflowError):
-        rounded = math.nan
-    if not math.isfinite(rounded):
-        raise InputError(f"{source} in the formula is not a finite real number")
-    if getattr(value, "is_Rational", False) and value.q.bit_length() < 3 * _MAX_DIGITS:
-        return value
-    return sympy.Rational(Fraction(repr(rounded)))
-
-
-def _tamed(exponent: Expr) -> Expr:
-    """An exact root or power could take SymPy for ever."""
-    is_small_integer = exponent.is_Integer and abs(exponent) <= 1000
-    return sympy.Float(exponent) if exponent.is_number and not is_small_integer else exponent
+def _decimal(word: str) -> Expr:
+    if len(word) > _MAX_DIGITS:
+        raise InputError(f"a number in the formula has more than {_MAX_DIGITS} digits")
+    digits, _, power = word.lower().partition("e")
+    if abs(int(power or 0)) <= _MAX_DIGITS:
+        return sympy.Rational(Fraction(word))
+    return sympy.Rational(Fraction(digits)) * Constant("pow", *map(sympy.Integer, (10, int(power))))
 
 
 class Reader:
-    """Of an objective, which must be differentiable."""
+    """It rounds constants and exponents as it goes, so nothing can be proved of what it reads."""
 
     NON_SMOOTH: tuple[str, ...] = _KINKED
 
@@ -110,11 +102,29 @@ class Reader:
         self.domain: list[Expr] = []  # parts that are NaN on whole intervals
         self.poles: list[Expr] = []  # parts that only a proof must watch
 
+    def _held(self, constant: Expr) -> Expr:
+        if constant.is_Rational and constant.q.bit_length() < 3 * _MAX_DIGITS:
+            return constant
+        return _decimal(repr(nearest_float(constant)))
+
+    def _real_power(self, base: Expr, exponent: Expr) -> Expr:
+        """Of a base that varies, to a number that is not a small integer."""
+        return base ** sympy.Float(exponent)
+
+    def _exponential(self, base: Expr, exponent: Expr) -> Expr:
+        """Of a positive number, to a power that varies."""
+        return sympy.Float(base) ** exponent
+
+    def _constant(self, value: Expr, source: str) -> Expr:
+        if not math.isfinite(nearest_float(value)):
+            raise InputError(f"{source} in the formula is not a finite real number")
+        return self._held(value)
+
     def read(self, node: ast.expr, depth: int = 0) -> Expr:
         if depth > 3 * MAX_NESTING:
             raise _too_deep()
         result = self._read(node, depth + 1)
-        return _constant(result, "a constant") if result.is_number else result
+        return self._constant(result, "a constant") if result.is_number else result
 
     def _read(self, node: ast.expr, depth: int) -> Expr:
         match node:
@@ -153,21 +163,31 @@ class Reader:
 
     def _word(self, word: str) -> Expr:
         if re.fullmatch(_NUMBER, word):
-            return _constant(float(word), word)
+            if not math.isfinite(float(word)):
+                raise InputError(f"{word[:80]} in the formula is not a finite real number")
+            return _decimal(word)
         if word in _SMOOTH or word in self.NON_SMOOTH:
             raise InputError(
                 f"{word} is a function: write {word}(x), and a power of it as {word}(x)^2"
             )
         self.names.add(word)
         if word in self._parameters:
-            return _constant(self._parameters[word], word)
+            value = self._parameters[word]
+            return value if isinstance(value, Constant) else self._number(value, word)
         return sympy.Symbol(word, real=True)
+
+    def _number(self, value: float, name: str) -> Expr:
+        """The shortest decimal that gives this float, which is how it was typed."""
+        is_finite = math.isfinite(value)
+        return self._constant(_decimal(repr(float(value))) if is_finite else sympy.nan, name)
 
     def _call(self, name: str, arguments: list[ast.expr], depth: int) -> Expr:
         if name in _KINKED:
             values = [self.read(argument, depth) for argument in arguments]
             if len(values) == (1 if name == "abs" else 2) and all(v.is_number for v in values):
-                return abs(values[0]) if name == "abs" else {"max": max, "min": min}[name](values)
+                if all(value.is_Rational for value in values):
+                    return {"abs": abs, "max": max, "min": min}[name](*values)
+                return applied(name, *values)
             raise not_differentiable(name)
         if name not in _SMOOTH:
             error = unknown_name("function", name, [*(_SMOOTH | dict.fromkeys(self.NON_SMOOTH))])
@@ -176,11 +196,10 @@ class Reader:
             raise InputError(f"{name} takes one argument, not {len(arguments)}")
         argument = self.read(arguments[0], depth)
         if argument.is_number:
-            return _constant(
-                _SMOOTH[name](sympy.Float(argument, 30)), f"{name}({float(argument):g})"
-            )
+            value = applied("log" if name == "ln" else name, argument)
+            return self._constant(value, f"{name}({nearest_float(argument):g})")
         if name == "sqrt":
-            result = sympy.Pow(argument, sympy.Float(0.5))
+            result = self._real_power(argument, sympy.S.Half)
         else:
             result = _SMOOTH[name](Bracket(argument))
         if name in ("log", "ln", "sqrt", "asin", "acos"):
@@ -192,37 +211,37 @@ class Reader:
     def _power(self, base_node: ast.expr, exponent: Expr, depth: int) -> Expr:
         if (
             exponent.is_number
-            and exponent > 1
-            and (kinked := self._kink(base_node, _tamed(exponent), depth)) is not None
+            and proved_sign(exponent - 1) > 0
+            and (kinked := self._kink(base_node, exponent, depth)) is not None
         ):
             return kinked
         return self._raised(self.read(base_node, depth), exponent)
 
     def _raised(self, base: Expr, exponent: Expr) -> Expr:
-        exponent = _tamed(exponent)
-        if base.is_number and exponent.is_number:
-            try:
-                estimate = math.pow(base, exponent)
-            except (OverflowError, ValueError):
-                estimate = math.nan
-            rounded = _constant(estimate, f"({float(base):g})^({float(exponent):g})")
-            if not exponent.is_Integer or rounded == 0:
-                return rounded
         if not exponent.is_number:
-            if base.is_number and base <= 0:
-                raise InputError(f"the formula raises {float(base):g} to a power that varies")
             if not base.is_number:
                 self.poles.append(sympy.log(Bracket(base)))
-            return (sympy.Float(base) if base.is_number else Bracket(base)) ** Bracket(exponent)
+                return Bracket(base) ** Bracket(exponent)
+            if proved_sign(base) <= 0:
+                raise InputError(
+                    f"the formula raises {nearest_float(base):g} to a power that varies"
+                )
+            return self._exponential(base, Bracket(exponent))
         scale = base.as_coeff_Mul()[0]
-        if exponent.is_Integer and scale.is_Rational:
-            if max(abs(scale.p), scale.q).bit_length() * abs(exponent) > 30 * _MAX_DIGITS:
-                raise InputError("a power in the formula is too large")
-            if exponent < 0:
-                self.poles.append(base**exponent)
-        else:
-            self.domain.append(base**exponent)
-        return base**exponent
+        bits = max(abs(scale.p), scale.q).bit_length() if scale.is_Rational else 0
+        is_plain = is_small_integer(exponent)
+        is_long = is_plain and bits * abs(exponent) > 30 * _MAX_DIGITS
+        if base.is_number:
+            value = base**exponent if is_plain and not is_long else applied("pow", base, exponent)
+            return self._constant(value, f"({nearest_float(base):g})^({nearest_float(exponent):g})")
+        if is_long:
+            raise InputError("a power in the formula is too large")
+        result = base**exponent if is_plain else self._real_power(base, exponent)
+        if not (is_plain and scale.is_Rational):
+            self.domain.append(result)
+        elif exponent < 0:
+            self.poles.append(result)
+        return result
 
     def _kink(self, node: ast.expr, exponent: Expr, depth: int) -> Expr | None:
         """abs(u), max(u, 0) or min(u, 0) to a power above 1, which is differentiable."""
@@ -243,6 +262,20 @@ class Reader:
             if name == "min" and exponent.is_Integer:
                 return (-1) ** exponent * RampPower(-varying[0], exponent)
         return None
+
+
+class _ExactReader(Reader):
+    """Of an objective, whose constants may be proved. It rounds nothing."""
+
+    def _held(self, constant: Expr) -> Expr:
+        is_long = constant.is_Rational and constant.q.bit_length() >= 3 * _MAX_DIGITS
+        return Constant("add", constant) if is_long else constant
+
+    def _real_power(self, base: Expr, exponent: Expr) -> Expr:
+        return exact_power(base, exponent)
+
+    def _exponential(self, base: Expr, exponent: Expr) -> Expr:
+        return sympy.exp(Bracket(applied("log", base) * exponent))
 
 
 def not_differentiable(name: str) -> InputError:
@@ -275,17 +308,19 @@ def read_formula(
 
 def parse(text: str, parameters: Mapping[str, float]) -> tuple[Expr, Reader]:
     """An objective, and the reader that noted its names and what restricts its domain."""
-    expression, reader = read_formula(text, parameters, Reader)
-    # SymPy writes sqrt(x^2) and (x^2)^1.5 with Abs.
+    expression, reader = read_formula(text, parameters, _ExactReader)
     expression = expression.replace(
-        lambda part: (
-            part.is_Pow and isinstance(part.base, sympy.Abs) and part.exp.is_number and part.exp > 1
-        ),
+        lambda part: part.is_Pow and is_modulus(part.base) and proved_sign(part.exp - 1) > 0,
         lambda part: AbsPower(part.base.args[0], part.exp),
     )
-    if expression.has(sympy.Abs):
+    if expression.has(sympy.Abs) or any(map(is_modulus, expression.atoms(AbsPower))):
         raise not_differentiable("a root of a square")
-    if any(pole.has(sympy.zoo) for pole in reader.poles):
+    if any(part.is_number and math.isnan(nearest_float(part)) for part in reader.domain):
+        raise InputError("the formula has no finite real value")
+    if any(
+        pole.has(sympy.zoo) or (pole.is_number and math.isnan(nearest_float(pole)))
+        for pole in reader.poles
+    ):
         raise InputError("the formula divides by zero")
     reader.poles = [pole for pole in reader.poles if not pole.is_number]
     return expression, reader

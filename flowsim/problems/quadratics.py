@@ -41,6 +41,38 @@ def checked_matrix(value: Any) -> Matrix:
     return compressed
 
 
+def is_rounded(given: Any, floats: Matrix) -> bool:
+    """Whether making floats changed a number, as it does most integers beyond 2⁵³."""
+    if given is None:
+        return False
+    if sparse.issparse(given):
+        given = sparse.csr_array(given).data
+        floats = given.astype(float)
+    is_short = np.can_cast(np.asarray(given).dtype, float)  # NumPy counts int64 among these
+    if not (doubtful := np.abs(floats) >= (2.0**53 if is_short else 0)).any():
+        return False
+    pairs = zip(np.array(given, object, ndmin=1)[doubtful], floats[doubtful].tolist(), strict=True)
+    return any((int(old) if isinstance(old, np.integer) else old) != new for old, new in pairs)
+
+
+def _as_given(given: Any, floats: Matrix) -> Matrix:
+    """For the recipe, so that a problem built from it is the same one."""
+    integers = None if sparse.issparse(given) or not is_rounded(given, floats) else np.array(given)
+    return integers if integers is not None and integers.dtype.kind in "iu" else floats
+
+
+@np.errstate(over="ignore")
+def check_squares(matrix: Matrix, vector: Array) -> None:
+    """Of the data of a regression, whose Hessian holds their products."""
+    entries = matrix.data if sparse.issparse(matrix) else matrix
+    for name, values in (("A", entries), ("b", vector)):
+        if not np.square(values).sum() < 1e307:
+            raise InputError(
+                f"{name} has entries as large as {np.abs(values).max():.3g}, whose squares "
+                "overflow; give the data in larger units"
+            )
+
+
 def _check_symmetry(matrix: Matrix) -> None:
     roots, gaps = np.sqrt(np.abs(matrix.diagonal())), abs(matrix - matrix.T)
     i, j = gaps.nonzero()
@@ -78,8 +110,11 @@ def quadratic(
         raise InputError(f"A must be square, not of shape {matrix.shape}")
     variables = numbered_variables(matrix.shape[0])
     _check_symmetry(matrix)
-    matrix = matrix / 2 + matrix.T / 2
     vector = one_for_each_row("b", b, matrix)
+    data = {"A": _as_given(A, matrix), "b": _as_given(b, vector)}
+    exact_b, is_changed = None if is_rounded(b, vector) else vector, is_rounded(A, matrix)
+    if (matrix != matrix.T).sum():
+        matrix, is_changed = matrix / 2 + matrix.T / 2, True
     maximized = maximized_indices(maximize)
     signs = player_signs(matrix.shape[0], maximized)
 
@@ -87,7 +122,8 @@ def quadratic(
         if len(vector) > MAX_DENSE:
             return Facts()
         full = densified(matrix)
-        return polynomial_facts(Quadratic(full, vector, 0.0, full, vector), signs)
+        exact_a = None if is_changed else full
+        return polynomial_facts(Quadratic(full, vector, exact_a, exact_b, is_changed), signs)
 
     problem = TapedProblem(
         f"quadratic (n={matrix.shape[0]})",
@@ -98,21 +134,22 @@ def quadratic(
         lambda x: float(x @ (matrix @ x / 2 - vector)),
         affine_tape(matrix * signs[:, None], -signs * vector),
     )
-    problem.recipe = {"A": matrix, "b": vector, "maximize": maximized, "mu": problem.stated_mu}
+    problem.recipe = {**data, "maximize": maximized, "mu": problem.stated_mu}
     return problem
 
 
 def least_squares(A: Matrix, b: ArrayLike) -> Problem:
     """f = ‖Ax − b‖²/2, for A of any rank. μ is its least non-zero singular value, squared."""
     matrix = checked_matrix(A)
-    vector = one_for_each_row("b", b, matrix)
+    vector, is_changed = one_for_each_row("b", b, matrix), is_rounded(A, matrix)
+    check_squares(matrix, vector)
     problem = TapedProblem(
         "least-squares ({}x{})".format(*matrix.shape),
         numbered_variables(matrix.shape[1]),
         (),
         None,
         lambda: (
-            least_squares_facts(densified(matrix), vector)
+            least_squares_facts(densified(matrix), vector, is_changed)
             if matrix.shape[1] <= MAX_DENSE
             else Facts()
         ),
