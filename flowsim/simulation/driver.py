@@ -4,10 +4,12 @@ Each time the stepper reaches gtol, or rounding starts to swamp r, a local model
 
 - If it fits and attracts, the run finishes on it, which gives the settling time.
 - If it repels, or does not fit yet, the run goes on to a smaller r, or until it escapes.
+- It does not fit while a part of r that is more than rounding lies along a flat direction of it.
 - If it never fits, the run has settled, but its settling time is unknown.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -28,6 +30,7 @@ _RUNAWAY = 1e100  # a run diverges when z has grown by this factor
 _SEARCH_DEPTH = 1e-50  # how far below gtol to look for a Hessian that governs the end
 _MOSTLY_ROUNDING = 0.01
 _UNGOVERNED = "the Hessian at the end is singular, or does not govern the approach"
+SLOPED = "a slope below gtol remains in a flat direction, and could not be followed to its end"
 
 FAILURES = {
     Stop.ABOVE: Status.DIVERGENCE,
@@ -54,6 +57,7 @@ class Outcome:
     rest: Array | None = None  # the solution of the local model
     hessian: Matrix | None = None  # the Jacobian of the gradient at the end
     governed: bool = False  # whether that governs the approach to it
+    is_flat: bool = False  # whether it is singular, as far as rounding can tell
     remark: str = ""  # why a settled run has no settling time
 
 
@@ -62,8 +66,17 @@ def _length(vector: Array) -> float:
 
 
 class Driver:
+    """``is_level`` tells whether a slope along a flat direction is known to be mere rounding."""
+
     def __init__(
-        self, system: System, law: Law, stepper: Stepper, gtol: float, rtol: float, horizon: float
+        self,
+        system: System,
+        law: Law,
+        stepper: Stepper,
+        gtol: float,
+        rtol: float,
+        horizon: float,
+        is_level: Callable[[], bool],
     ) -> None:
         self._system, self._law, self._stepper = system, law, stepper
         self._gtol, self._rtol, self._horizon = gtol, rtol, horizon
@@ -74,6 +87,8 @@ class Driver:
         self._arrival: Mark | None = None  # where ‖r‖ fell to gtol, if it has stayed there
         self._arrived_by_rounding = self._repelled = False
         self._last_misfit = math.inf
+        self._is_level, self._is_sloped = is_level, False
+        self._most_noise: Array | None = None  # in r, from when a slope was first seen above it
 
     def run(self) -> tuple[Outcome, Path]:
         outcome, stepper = self._outcome, self._stepper
@@ -112,21 +127,22 @@ class Driver:
             return self._settle_untimed(
                 f"the state still moves at t = {stepper.t:.6g}, with r below gtol"
             )
-        if self._repelled or self._last_misfit < math.inf:
+        if self._repelled or (self._last_misfit < math.inf and not self._is_sloped):
             return self._failure(stop)
         return self._settle_untimed(_UNGOVERNED)
 
     def _examine(self) -> Goal | Status:
         stepper, gtol = self._stepper, self._gtol
         model = fitted_model(self._system, stepper)
-        self._outcome.hessian, self._repelled = model.hessian, False
+        self._outcome.hessian, self._outcome.is_flat = model.hessian, model.is_flat
+        self._repelled = False
         if not model.at_rest and self._arrival is not None:
             # r may be passing through zero, or sliding on it while the state moves on.
             return self._watch()
         if stepper.size == 0:
             self._outcome.settling_time, self._outcome.governed = stepper.t, True
             return Status.SETTLED
-        if model.misfit < 0.01 and model.at_rest:
+        if model.at_rest and not self._finds_slope(model) and model.misfit < 0.01:
             slowest = model.slowest_rate(self._law, stepper)
             self._repelled = slowest.real < -1e-12 * abs(slowest)
             if slowest.real > 1e-12 * abs(slowest) and self._is_good_enough(model, slowest.real):
@@ -142,6 +158,18 @@ class Driver:
         level = max(stepper.size * min(1e-2, stepper.size / gtol), 0.1 * SMALLEST_DRIVE)
         rounding = math.inf if self._repelled else max(self._rtol, 30 * stepper.rounding)
         return Goal(level, gtol, rounding, math.inf, self._approach.radius, mark=-1.0)
+
+    def _finds_slope(self, model: LocalModel) -> bool:
+        """A slope that was seen has not gone just because z, and so its rounding, has grown."""
+        self._is_sloped = False
+        if model.is_flat:
+            noise = model.noise()
+            if self._most_noise is not None:
+                noise = np.minimum(noise, self._most_noise)
+            self._is_sloped = model.has_slope(noise) and not self._is_level()
+            if self._is_sloped and self._most_noise is None:
+                self._most_noise = np.full(len(noise), 2 * noise.max())
+        return self._is_sloped
 
     def _is_good_enough(self, model: LocalModel, rate: float) -> bool:
         """Whether the model costs too little time to matter, or is as good as it will get."""
@@ -183,7 +211,9 @@ class Driver:
         return FAILURES[stop]
 
     def _settle_untimed(self, remark: str) -> Status:
-        self._outcome.remark = remark
+        self._outcome.remark = SLOPED if self._is_sloped else remark
+        if self._is_sloped:
+            self._outcome.hessian = None  # this is no critical point
         return Status.SETTLED
 
     def _finish(self, model: LocalModel, slowest: complex) -> Status:
@@ -200,6 +230,8 @@ class Driver:
         error = outcome.time_error or 0.0
         if self._law.lowest_exponent >= 1:
             outcome.settling_time = math.inf
+        elif not slowest.real > 0:
+            return self._settle_untimed("rounding hides the rate of the slowest mode")
         else:
             ending = tail.settle(slowest, self._rtol)
             if ending.stop != Stop.BELOW and not ending.error < 10 * self._rtol * ending.time:

@@ -9,11 +9,11 @@ import math
 import numpy as np
 
 from flowsim.results.run import Status
-from flowsim.simulation.driver import Driver
+from flowsim.simulation.driver import SLOPED, Driver
 from flowsim.simulation.sparse_model import fitted_model, is_large
 from flowsim.simulation.tail import SMALLEST_DRIVE, Tail
 from flowsim.solvers.control import Goal, Stop
-from flowsim.solvers.system import field_at, linearise, linearise_sparse
+from flowsim.solvers.system import field_at, has_constant_jacobian, linearise, linearise_sparse
 
 _FALL = 1e-6  # from one level to the next
 _LEVELS = 17
@@ -67,7 +67,7 @@ class Follower(Driver):
     def _centre(self) -> bool:
         """Go on around the solution, where nothing cancels, if r is linear enough there."""
         model = fitted_model(self._system, self._stepper)
-        if model.misfit < max(1e-4, 10 * self._stepper.rounding):
+        if model.misfit < max(1e-4, 10 * self._stepper.rounding) and not self._finds_slope(model):
             self._tail = Tail(self._stepper, model, self._law)
         return self._tail is not None
 
@@ -120,6 +120,10 @@ class Follower(Driver):
                 return self._failure(stop)
         if stop == Stop.ABOVE:
             return None
+        # The levels may have stopped short of a part of r that no state removes.
+        is_affine = self._tail is None and stepper.size > 0 and has_constant_jacobian(self._system)
+        if is_affine and self._finds_slope(fitted_model(self._system, stepper)):
+            return self._settle_untimed(SLOPED)
         if error <= 1e-3 * time < math.inf:
             # Errors made at each switch of a sign are not carried along in full.
             error += (outcome.time_error or 0.0) + self._rtol * time

@@ -26,6 +26,7 @@ from flowsim.solvers.system import (
 )
 
 _NO_GRADIENT = affine_tape(np.zeros((0, 0)), np.zeros(0))
+_MOST_REFINEMENTS = 20
 
 
 class LocalModel:
@@ -35,6 +36,7 @@ class LocalModel:
         misfit: The relative error of r = H·δ. It stays large where H does not govern the end.
         at_rest: Whether the state stops moving when r vanishes.
         hessian: The Jacobian of the gradient at the solution.
+        is_flat: Whether H is singular, as far as rounding can tell.
     """
 
     _linearise = staticmethod(linearise)
@@ -43,7 +45,7 @@ class LocalModel:
     def __init__(self, system: System, stepper: Stepper) -> None:
         t, z, y, m = stepper.t, stepper.z, stepper.signals.copy(), system.drive_length
         self.system, self._m, self._cutoff = system, m, 10 * jacobian_error(system)
-        self.misfit, self.at_rest = math.inf, True
+        self.misfit, self.at_rest, self.is_flat = math.inf, True, False
         here, self._jacobian, self.hessian, self.slots, is_finite = self._linearise(system, t, z)
         self.drive_jacobian = earlier = self._jacobian[:m]
         self._field = self._field_jacobian(system, t, y, np.zeros(m))
@@ -66,15 +68,53 @@ class LocalModel:
                 bend = max(bend, 10 * stepper.rounding)
         weights = self.inverse.row_weights, self.inverse.column_weights
         self.misfit = max(bend, unexplained(system, self.slots, self._rest, z, step, *weights))
+        self.is_flat = self.inverse.has_null_space
+        if self.is_flat:
+            self._drive, self._step, self._left = here[:m], step, self._rest[:m].copy()
+            self._reach = np.abs(z) + np.abs(self.origin)
         self._rest[:m] = 0.0
         self.at_rest = self._is_at_rest(t, y)
+
+    def noise(self) -> Array:
+        """The rounding error in each component of r, for a model that is flat."""
+        return abs(self.drive_jacobian) @ (8 * NOISE * self._reach)
+
+    def has_slope(self, noise: Array) -> bool:
+        """Whether more of r than that noise lies along the flat directions, which δ leaves out.
+
+        ``misfit`` cannot tell: however small such a part is, it outlasts the rest of r.
+        """
+        if self._stays_above(self._left, noise):
+            return True
+        if has_constant_jacobian(self.system):
+            return False
+        # Newton's step may have jumped to where a slope has died out.
+        bend = 0.01 * (abs(self.drive_jacobian) @ np.abs(self._step))
+        return self._stays_above(self._drive, noise + bend)
+
+    def _unseen(self, r: Array) -> Array:
+        return r - self.drive_jacobian @ (self.inverse.matrix @ r)
+
+    def _stays_above(self, r: Array, noise: Array) -> bool:
+        """Whether no δ brings r down to the noise."""
+        weights = self.inverse.row_weights
+        for _ in range(_MOST_REFINEMENTS):
+            if (np.abs(r) <= noise).all():
+                return False
+            before, r = r, self._unseen(r)
+            if not np.abs(r * weights).max() < 0.5 * np.abs(before * weights).max():
+                break
+        # Along a flat direction, each component shares in the noise of the others.
+        probes = noise * np.random.default_rng(0).standard_normal((4, len(r)))
+        shared = np.abs([self._unseen(probe) for probe in probes]).max(axis=0)
+        return not (np.abs(r) <= noise + shared).all()
 
     def _invert(self, matrix: Matrix) -> Inverse:
         return invert(matrix, self._selected, self._cutoff)
 
     def _moving(self, velocity: Array) -> NDArray[np.bool_] | None:
         """The components that move now or will be pushed; None for all. An exact zero may stay."""
-        if np.count_nonzero(velocity) == len(velocity):
+        if np.count_nonzero(velocity) in (0, len(velocity)):
             return None
         slopes = np.vstack([self._jacobian, self.drive_jacobian])
         coupling = np.abs(self._field[:, :-1]) @ np.abs(slopes)

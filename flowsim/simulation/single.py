@@ -1,5 +1,6 @@
 """`simulate`: one flow on one problem from one start."""
 
+import functools
 import math
 
 import numpy as np
@@ -13,6 +14,7 @@ from flowsim.results.container import Tree
 from flowsim.results.group import RunGroup
 from flowsim.results.run import Endpoint, Run, Status
 from flowsim.results.setup import Setup
+from flowsim.simulation import flatness
 from flowsim.simulation.assembly import Assembly, assembled, lasting_assembly
 from flowsim.simulation.confirmation import Attempt, confirmed, refined
 from flowsim.simulation.driver import Driver, Outcome
@@ -20,6 +22,9 @@ from flowsim.simulation.endpoint import classify
 from flowsim.simulation.following import Follower, Watcher
 from flowsim.simulation.settings import DEFAULT_GTOL, DEFAULT_RTOL, checked_setup, problem_and_start
 from flowsim.solvers.catalogue import SOLVERS, Solver
+
+_MOST_QUESTIONED = 300  # variables; beyond that, exact facts would take far longer than a run
+_objection = functools.lru_cache(maxsize=16)(flatness.objection)
 
 _MESSAGES = {
     Status.HORIZON: "The run reached t_end before it settled.",
@@ -49,14 +54,20 @@ def _message(outcome: Outcome, endpoint: Endpoint, solver: Solver) -> str:
     return message
 
 
-def _solve(assembly: Assembly, flow: Flow, z0: Array, options: Tree) -> Attempt:
+def _solve(assembly: Assembly, flow: Flow, problem: Problem, z0: Array, options: Tree) -> Attempt:
     solver, gtol = SOLVERS[options["solver"]], options["gtol"]
     horizon = options["t_end"] or math.inf
     driver = Follower if flow.problem else Watcher if flow.horizon else Driver
 
+    def is_level() -> bool:
+        n = len(assembly.system.gradient.outputs)
+        return assembly.drives_gradient and flatness.is_level(problem, n)
+
     def solve(tolerance: float, allowance: int) -> Attempt:
         stepper = solver.start(assembly.system, flow.law, z0, tolerance, allowance)
-        outcome, path = driver(assembly.system, flow.law, stepper, gtol, tolerance, horizon).run()
+        outcome, path = driver(
+            assembly.system, flow.law, stepper, gtol, tolerance, horizon, is_level
+        ).run()
         stepper.close()
         if assembly.interrupted:
             outcome.status = Status.INTERRUPTED
@@ -72,9 +83,9 @@ def _assemble_and_solve(
     while True:
         try:
             if lasting := lasting_assembly(flow.form, problem, len(z0)):
-                return lasting, _solve(lasting, flow, z0, options)
+                return lasting, _solve(lasting, flow, problem, z0, options)
             with assembled(flow.form, problem, z0, to_run=True) as assembly:
-                return assembly, _solve(assembly, flow, z0, options)
+                return assembly, _solve(assembly, flow, problem, z0, options)
         except PatternGrew:
             pass
 
@@ -91,6 +102,11 @@ def run_from(flow: Flow, problem: Problem, setup: Setup, x0: Array) -> Run:
         if outcome.status == Status.SETTLED and assembly.drives_gradient and hessian is not None:
             unsigned = hessian * problem.signs(len(x0))[:, None] if problem.maximize else hessian
             endpoint = classify(assembly.system, unsigned, outcome.governed)
+        is_questioned = outcome.is_flat and len(x0) <= _MOST_QUESTIONED
+        if is_questioned and endpoint == Endpoint.MINIMUM and (why := _objection(problem, len(x0))):
+            endpoint = Endpoint.UNKNOWN
+            if outcome.settling_time != math.inf:
+                outcome.settling_time, outcome.remark = None, why
     final = outcome.rest if outcome.status == Status.SETTLED else None
     if final is None:
         final = path.states(

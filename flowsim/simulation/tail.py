@@ -78,6 +78,14 @@ class Tail:
             if stop != Stop.BELOW or stepper.size <= level or stepper.overshoot:
                 return stop
 
+    def _heads_for_rest(self, rate: float) -> bool:
+        """Whether δ is as straight as r. A nearly flat mode may be most of δ and nothing of r."""
+        stepper, model = self._stepper, self._model
+        drive = self._drive / stepper.size
+        change = model.drive_jacobian @ (stepper.velocity / stepper.size)
+        offset, velocity = model.inverse.matrix @ drive, model.inverse.matrix @ change
+        return bool(np.abs(velocity / rate + offset).max() <= 1e-5 * np.abs(offset).max())
+
     def _forecast(self, slowest: complex) -> _Forecast:
         """Assumes the rate of the slowest mode, which wins in the end however small it is now."""
         stepper, model, law = self._stepper, self._model, self._law
@@ -86,7 +94,7 @@ class Tail:
             model.system, model.slots, *state, _terms(law), bool(law.by_norm)
         )
         mismatch = abs(rate / slowest.real - 1)
-        if rate > 1.000001 * slowest.real and is_straight:
+        if rate > 1.000001 * slowest.real and is_straight and self._heads_for_rest(rate):
             # A symmetric start has no slower mode. Going on would grow one out of rounding.
             return _Forecast(constants / rate, rate, 0.0, 1e-9)
         impurity = abs(1 - constants * (1 - law.lowest_exponent))  # the law is no pure power yet

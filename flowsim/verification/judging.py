@@ -17,6 +17,7 @@ from flowsim.verification.assumptions import Premise, check_assumptions, check_c
 from flowsim.verification.checks import check_bound, check_inequality, check_time
 from flowsim.verification.envelopes import envelope_case
 from flowsim.verification.lyapunov import Trace
+from flowsim.verification.resting import RestCheck
 from flowsim.verification.tracer import Tracer
 
 DEFAULT_RTOL = 1e-8
@@ -63,6 +64,7 @@ class Judge:
     ) -> None:
         self._flow, self._problem, self._setup, self._claim = flow, problem, setup, claim
         self._rtol, n = setup.options["rtol"], runs[0].dimension
+        self._rest = RestCheck(problem, n)
         self.tracer = Tracer(flow, problem, n, setup.options["v0"])
         with np.errstate(all="ignore"):  # V may overflow far out, and underflows in the tail
             traces = [self.tracer(run) for run in runs]
@@ -110,7 +112,15 @@ class Judge:
 
     def _time_finding(self, run: Run, trace: Trace | None, sharp: bool) -> Finding:
         if isinstance(claimed := self.claimed, TimeBound):
-            return check_bound(run, "claimed", claimed.time, self._rtol)
+            finding = check_bound(run, "claimed", claimed.time, self._rtol)
+            is_met = finding.verdict == Verdict.HOLDS and self._flow.problem is None
+            if is_met and (doubt := self._rest.doubt(run)):
+                message = (
+                    f"The run takes {run.duration:.9g} if the flat directions are exactly flat, "
+                    f"but {doubt}."
+                )
+                return Finding(Verdict.INCONCLUSIVE, message)
+            return finding
         assert isinstance(claimed, Inequality)
         return check_time(run, trace or self.tracer(run), claimed, self._further, sharp, self._rtol)
 
