@@ -216,6 +216,41 @@ def test_a_module_keeps_its_mode_unless_it_is_random():
         assert model.training
 
 
+@pytest.mark.parametrize("options", [{}, {"chunk_size": 5}])
+def test_torch_s_dropout_functions_are_off_in_training_mode(options):
+    def inner(net, hidden):
+        return nn.functional.dropout(hidden + net.training, net.rate, net.training)
+
+    (model := Net(inner)).rate = 0
+    expected, model.rate = by_small_steps(model, lambda n: mse_loss(n(X), Y)), 0.3
+    before = torch.get_rng_state()
+    assert train(model, **options).loss == approx(expected, rel=1e-3)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_dropout_inside_a_model_s_own_checkpoint():
+    def inner(net, hidden):
+        def block(hidden):
+            return nn.functional.dropout(hidden, 0.3, net.training).tanh()
+
+        return torch.utils.checkpoint.checkpoint(block, hidden, use_reentrant=False)
+
+    model = Net(inner)
+    expected = by_small_steps(copy.deepcopy(model).eval(), lambda n: mse_loss(n(X), Y))
+    assert train(model).loss == approx(expected, rel=1e-3)
+
+
+def test_only_the_modules_that_draw_numbers_leave_training_mode(caplog):
+    class Noise(nn.Module):
+        def forward(self, x):
+            return x + torch.randn_like(x) if self.training else x
+
+    net = Net(lambda net, hidden: hidden + net.training)
+    expected = by_small_steps(net, lambda n: mse_loss(n(X), Y))
+    assert train(nn.Sequential(net, Noise())).loss == approx(expected, rel=1e-3)
+    assert caplog.text.strip().endswith("numbers: Noise")
+
+
 class Weighted(nn.Module):
     def __init__(self):
         super().__init__()

@@ -191,6 +191,27 @@ def test_a_target_beyond_a_plateau_is_met_on_time():
 
 
 @slow
+@settings(max_examples=25)
+@given(st.integers(0, 999), st.integers(30, 90))
+def test_a_hidden_direction_is_found_wherever_it_points(seed, n):
+    """Among n others that are learnt at once, one coefficient b² grows logistically."""
+    axes = torch.tensor(np.linalg.qr(np.random.default_rng(seed).normal(size=(n + 1, n + 1)))[0])
+    curvatures, model = torch.logspace(0, -2, n), nn.Linear(n + 1, 1, bias=False).double()
+    model.weight.data[0] = axes @ torch.tensor([*[1.0] * n, 1e-6], dtype=torch.float64)
+
+    def loss(outputs, _):
+        return (
+            (curvatures * outputs[:n, 0] ** 2).sum() / 2
+            + (outputs[n, 0] ** 2 - 1) ** 2 / 4000
+            + 1e-5
+        )
+
+    # Without confirmation, a single careful solve is enough to tell.
+    result = fs.train(GRADIENT, model, loss, (axes.T, axes), times=[2e4], rtol=0.05, confirm=False)
+    assert result.loss == approx([1e-5], rel=0.05)
+
+
+@slow
 def test_a_game_leaves_its_plateau():
     def f(x, y):
         return (x**2 - 1) ** 2 / 4 - 2 * (y - 1) ** 2 + 1

@@ -12,6 +12,8 @@ import pytest
 import torch
 from pytest import approx
 from scipy.linalg import expm
+from scipy.optimize import brentq
+from scipy.special import j1
 from torch import nn
 from torch.nn.functional import cross_entropy, mse_loss
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -194,6 +196,25 @@ def test_stopping_on_the_loss_and_on_the_gradient(solver):
     run = fs.simulate(GRADIENT, fs.problem("least-squares", A=A, b=B), X0, gtol=0.1)
     assert (result.status, result.t) == ("settled", approx([run.time_to_tol], rel=3e-3))
     assert fit(target_loss=1e9, solver=solver).t.tolist() == [0]
+
+
+@pytest.mark.parametrize("times", [[50], [5], np.arange(51)])
+@pytest.mark.parametrize("solver", ["auto", "dopri5"])
+def test_a_target_is_met_in_the_first_dip_of_an_oscillation(times, solver):
+    """Nesterov's flow on w²/2 is w = 2·J₁(t)/t, which first passes 0 near t = 3.83."""
+    first = brentq(lambda t: (2 * j1(t) / t) ** 2 / 2 - 1e-4, 3, 3.83)
+    options = {"target_loss": 1e-4, "solver": solver}
+    result, _ = follow(fs.flow("nesterov"), [1.0], lambda w: w**2 / 2, times, **options)
+    assert (result.status, result.final_time) == ("target", approx(first, rel=1e-3))
+
+
+@pytest.mark.parametrize("solver", ["auto", "inertial"])
+def test_a_target_in_a_dip_narrower_than_a_step(solver):
+    flow, problem = fs.flow("genflow-m", p=2.1, q=1.9, c1=0.1, c2=0.1), fs.expression("w^2/2")
+    path = fs.simulate(flow, problem, [1], t_end=3, rtol=1e-10)
+    first = brentq(lambda t: path([t])[0, 0] - math.sqrt(2e-4), 1, 2)
+    result, _ = follow(flow, [1.0], lambda w: w**2 / 2, [30], target_loss=1e-4, solver=solver)
+    assert (result.status, result.final_time) == ("target", approx(first, rel=1e-3))
 
 
 @pytest.mark.parametrize("solver", ["auto", "dopri5"])

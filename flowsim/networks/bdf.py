@@ -6,6 +6,7 @@ In a careful solve each step is solved in every direction, however little that h
 
 import functools
 import math
+from contextlib import AbstractContextManager
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ from flowsim.networks.objective import Objective
 from flowsim.networks.stepping import (
     Limits,
     Reading,
+    Stepper,
     first_span,
     keep_trying,
     longest_step,
@@ -37,9 +39,7 @@ _DEAR_SWEEP, DEAREST_SWEEP = 400.0, 2500.0  # stiffnesses, which cost about 40 a
 _SCALARS = ("t", "_h", "_path_length", "_floor")
 
 
-class BdfStepper:
-    """A `Stepper`."""
-
+class BdfStepper(Stepper):
     def __init__(
         self, objective: Objective, law: Law, coupling: float, z: Tensor, tolerance: float
     ) -> None:
@@ -49,7 +49,8 @@ class BdfStepper:
         self._new_corrector = functools.partial(
             Corrector, objective, law, coupling, self._history, 2 if tolerance > 1e-3 else 4
         )
-        self._corrector = self._new_corrector(Curvature(z[: self._n], _RANKS[len(z) > self._n]))
+        self._learnt = Curvature(z[: self._n], _RANKS[len(z) > self._n])
+        self._corrector = self._new_corrector(self._learnt)
         self._uniform = UniformCurvature()
         self.t = self._h = self._path_length = self._floor = self._pace_change = 0.0
         self.reading = Reading(*[math.nan] * 4)
@@ -156,6 +157,9 @@ class BdfStepper:
         if not self._history.times:
             self._begin(limit)
         keep_trying(self._guarded_attempt, lambda: self._h > 1e-14 * self.t + 1e-200)
+
+    def lending_memory(self) -> AbstractContextManager[None]:
+        return self._learnt.set_aside()
 
     def heed(self, limits: Limits) -> None:
         self._limits, self._uniform.shift = limits, _MARGIN * max(limits.curvature, 1e-30)

@@ -28,7 +28,7 @@ def _outputs(objective: Objective, samples: Samples, pieces: int = 1) -> Any:
     """Of this process alone, and without their graph."""
 
     def call(*inputs: Tensor) -> Any:
-        return tree_map(Tensor.detach, with_older_flags(lambda: objective.model(*inputs)))
+        return tree_map(Tensor.detach, with_older_flags(lambda: objective.call(*inputs)))
 
     with torch.enable_grad():
         return in_pieces(call, samples, pieces)

@@ -10,11 +10,11 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from flowsim.flows.declaration import Flow
+from flowsim.networks.agreement import estimated_error
 from flowsim.networks.growth import step_limits
 from flowsim.networks.modes import evaluating
 from flowsim.networks.objective import Halt, Objective
@@ -37,7 +37,6 @@ from flowsim.results.container import Tree
 from flowsim.results.run import Status
 from flowsim.results.training import COMPLETE
 
-_SLOWEST_CLOSING = 0.75  # of one gap over the last; a higher ratio is taken for chance
 _WITNESS_SHARE = 0.4  # of the budget, so that a finer solve gets about as far
 
 
@@ -100,28 +99,6 @@ class Course:
     def _is_within(self, record: Record) -> bool:
         return all(error <= self._options.rtol for error in record.error)
 
-    def _caution(self, k: int, t: float, gap: float) -> float:
-        """The error over the gap. If gaps close slowly, the later ones add up to more than this."""
-        plan = self._schedule
-        first, second = (record.loss_at(k, t) for record in self.records[-3:-1])
-        ratio = min(_SLOWEST_CLOSING, gap / (abs(second - first) + 1e-300))
-        return max(plan.caution, ratio / (1 - ratio))
-
-    def _error(self, k: int, t: float, loss: float) -> float:
-        """Of the running solve's k-th loss, relative to it."""
-        if t == 0 or self._is_witness:
-            return math.nan if t else 0.0
-        plan, earlier = self._schedule, self.records[-2]
-        scale = max(abs(loss), self._floor)
-        gaps = [abs(loss - other.loss_at(k, t)) for other in self.records[-1 - plan.witnesses : -1]]
-        is_first = len(self.records) == plan.witnesses + 1
-        own = plan.caution * np.max(gaps) if is_first else self._caution(k, t, gaps[-1]) * gaps[-1]
-        # A solve that was far off says little about the next.
-        before = min(earlier.error[k], 30 * self._options.rtol) if k < len(earlier.error) else 0.0
-        return float(
-            np.max([own / scale, gaps[0] / scale, before / plan.gain if before > 0 else 0])
-        )
-
     def _observe(self, t: float, tells: bool) -> tuple[dict[str, float], bool]:
         """The metrics, and whether the callback asks to stop."""
         (metrics, callback), model = self._observers, self._objective.model
@@ -140,11 +117,20 @@ class Course:
         x, k = z[: len(self.x0)], len(record.t)
         if not math.isfinite(loss := objective.value(x)):
             raise Halt(Status.NON_FINITE)
-        error = self._error(k, t, loss)
+        error = estimated_error(
+            self.records[:-1], self._schedule, k, t, loss, self._floor, self._options.rtol
+        )
         is_trusted = error <= self._options.rtol and self._is_within(record)
         is_due = callback is not None and k >= self._announced and (is_trusted or self._is_last)
+        assert self.solve is not None
         self._lookout.watch(
-            self.method, record, t, z, loss, may_stand=is_trusted or self._is_last, is_told=is_due
+            self.method,
+            self.solve,
+            t,
+            z,
+            loss,
+            may_stand=is_trusted or self._is_last,
+            is_told=is_due,
         )
         if metrics or is_due:
             objective.install(x)
@@ -176,7 +162,7 @@ class Course:
         x0 = self.x0.to(objective.widest) if method.is_careful else self.x0
         z0 = torch.cat([x0, x0.new_zeros(len(flow.blocks) * len(x0))]) if flow.blocks else x0
         fineness = self._schedule.levels[len(self.records) - 1]
-        stepper = new_stepper(method, fineness, flow, objective, z0)
+        stepper = new_stepper(method, fineness, flow, objective, self._options, z0)
         limit = self._limits if method.is_careful else None
         return Solve(flow, objective, self._options, stepper, record, limit)
 

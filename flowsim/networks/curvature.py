@@ -5,7 +5,9 @@ updates S by BFGS. The two eigen-directions that matter least are then dropped, 
 stay known from step to step, at one vector each.
 """
 
+import contextlib
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -15,6 +17,7 @@ from flowsim.arguments import Array
 from flowsim.results.container import Tree
 
 _SHIFT_OVER_SECANT = 1.05
+_WORTH_FREEING = 2**17  # weights
 
 
 def blocks(n: int) -> list[slice]:
@@ -51,6 +54,18 @@ class Curvature:
         self._rows = like.new_zeros(rank + 2, len(like))
         self._eigenvalues = np.full(rank + 2, math.nan)  # NaN for a row that is free
         self._is_calibrated = False
+
+    @contextlib.contextmanager
+    def set_aside(self) -> Iterator[None]:
+        """Lend the rows' memory for a while, if it is worth the cost of learning them again."""
+        shape = self._rows.shape
+        if shape[1] > _WORTH_FREEING:
+            self._rows, self._eigenvalues = self._rows.new_zeros(0), self._eigenvalues * math.nan
+        try:
+            yield
+        finally:
+            if self._rows.shape != shape:
+                self._rows = self._rows.new_zeros(shape)
 
     def _on_device(self, values: Array, dtype: torch.dtype = torch.float64) -> Tensor:
         return torch.from_numpy(values).to(self._rows.device, dtype, non_blocking=True)

@@ -14,12 +14,20 @@ from torch import Tensor
 from flowsim.flows.declaration import Flow
 from flowsim.networks.dynamics import block_rates, drive, push
 from flowsim.networks.objective import Halt, Objective
-from flowsim.networks.stepping import Limits, Reading, longest_step
+from flowsim.networks.stepping import Limits, Reading, Stepper, longest_step
 from flowsim.results.container import Tree
 from flowsim.results.run import Status
 from flowsim.silencing import silenced
 
-ADAPTIVE = ("dopri8", "dopri5", "bosh3", "fehlberg2", "adaptive_heun", "scipy_solver")
+# With the gradients that a step of each takes.
+ADAPTIVE = {
+    "dopri8": 13,
+    "dopri5": 6,
+    "bosh3": 3,
+    "fehlberg2": 2,
+    "adaptive_heun": 1,
+    "scipy_solver": 8,
+}
 FIXED_STEP = (
     "euler",
     "midpoint",
@@ -43,15 +51,25 @@ def read(objective: Objective, flow: Flow, t: float, z: Tensor, loss: Tensor, g:
     )
 
 
-class ExplicitStepper:
+class ExplicitStepper(Stepper):
     def __init__(
-        self, objective: Objective, flow: Flow, method: str, z: Tensor, fineness: float
+        self,
+        objective: Objective,
+        flow: Flow,
+        method: str,
+        z: Tensor,
+        fineness: float,
+        is_watched: bool,
     ) -> None:
-        """``fineness`` is the tolerance of an adaptive method, or else the longest step."""
+        """``fineness`` is the tolerance of an adaptive method, or else the longest step.
+
+        ``is_watched`` makes a stretch about one step, so that no threshold is passed unseen.
+        """
         self._objective, self._flow, self._method = objective, flow, method
-        self._fineness = fineness
+        self._fineness, self._is_watched = fineness, is_watched
+        self._stretch = 2 * ADAPTIVE.get(method, 1) + 2 if is_watched else _STRETCH
         self.t, self._z, self._before = 0.0, z, (0.0, z)
-        self._span = _STRETCH * fineness if method in FIXED_STEP else math.nan
+        self._span = self._stretch * fineness if method in FIXED_STEP else math.nan
         self.reading, self._longest = Reading(*[math.nan] * 4), math.inf
         self._limits: Limits | None = None
         # Tiny initial weights must not be lost in the absolute tolerance.
@@ -81,6 +99,8 @@ class ExplicitStepper:
                 if self._method == "scipy_solver"
                 else {"step_t": times[1:], "norm": self._norm}
             )
+            if self._is_watched and self._method != "scipy_solver":
+                options["first_step"] = end - start
             atol = self._scale * self._fineness
             arguments = {"rtol": self._fineness, "atol": atol, "options": options}
         try:
@@ -97,14 +117,14 @@ class ExplicitStepper:
 
     def step(self, limit: float) -> None:
         if math.isnan(self._span):
-            self._span = limit / 4
+            self._span = limit / (1e6 if self._is_watched else 4)
         self._longest = longest_step(self._limits, self.t)
         span = min(self._span, _CAREFUL_STRETCH * self._longest)
         end = limit if limit - self.t < 1.2 * span else self.t + span
         before = self._objective.evaluations
         self._before, self._z = (self.t, self._z), self._solve(self.t, self._z, end)
         if self._method in ADAPTIVE:
-            ideal = (end - self.t) * _STRETCH / (self._objective.evaluations - before)
+            ideal = (end - self.t) * self._stretch / (self._objective.evaluations - before)
             self._span = min(
                 max(ideal, self._span) if end == limit and ideal > end - self.t else ideal,
                 5 * self._span,

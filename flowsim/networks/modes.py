@@ -63,12 +63,18 @@ class Modes(ExitStack):
             if (count := module.num_batches_tracked) is not None:
                 stack.callback(count.copy_, count.clone())
 
-    def stop_own_randomness(self) -> None:
-        """Put the modules that are not torch's in evaluation mode."""
-        for module in self._modules:
-            is_torch_s = type(module).__module__.startswith("torch.nn.modules.")
-            if not (is_torch_s or isinstance(module, _NormBase | nn.RNNBase)):
-                _set_for_now(self, module, "training", False)
+    def own_modules_in_training(self) -> list[nn.Module]:
+        """Those that are not torch's. Their modes may be changed until the block ends."""
+        own = [
+            module
+            for module in self._modules
+            if module.training
+            and not type(module).__module__.startswith("torch.nn.modules.")
+            and not isinstance(module, _NormBase | nn.RNNBase)
+        ]
+        for module in own:
+            _set_for_now(self, module, "training", True)
+        return own
 
 
 @contextmanager

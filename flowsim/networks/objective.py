@@ -4,6 +4,7 @@ The model may run on chunks of the data, but the loss always sees all the output
 runs with gradients enabled, since some layers compute another value without them.
 """
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from torch.utils.checkpoint import checkpoint
 
 from flowsim.arguments import InputError
 from flowsim.networks import processes
+from flowsim.networks.dropout import WithoutDropout
 from flowsim.networks.modes import batch_norms, gathering_statistics
 from flowsim.networks.precision import with_older_flags
 from flowsim.networks.samples import Samples
@@ -57,6 +59,7 @@ class Objective:
     Attributes:
         batch: The samples that `gradient` uses.
         chunk_size: The most samples that the model sees at once.
+        stops_dropout: Whether the model calls torch's functions for dropout, which are skipped.
         evaluations: The gradients so far. At ``budget``, the next one halts the solve.
     """
 
@@ -72,6 +75,7 @@ class Objective:
         self.model, self.weights, self.samples, self.batch = model, weights, samples, samples
         self.loss_fn, self._decay, self.distributed = loss_fn, weight_decay, distributed
         self.evaluations, self.budget, self.chunk_size = 0, math.inf, samples.size
+        self.stops_dropout = False
         self._widening, self._like = (
             Widening(modules_of(model, loss_fn)),
             weights.read()[:1].clone(),
@@ -95,13 +99,17 @@ class Objective:
             self.weights.write(x)
         torch.clear_autocast_cache()
 
+    def call(self, *inputs: Tensor) -> Any:
+        with WithoutDropout() if self.stops_dropout else contextlib.nullcontext():
+            return self.model(*inputs)
+
     def _outputs(self, samples: Samples) -> Any:
         pieces = math.ceil(samples.size / self.chunk_size)
         if pieces == 1:
-            return self.model(*samples.inputs)
+            return self.call(*samples.inputs)
         # Each chunk's activations are computed again for its gradient, rather than kept.
         return in_pieces(
-            functools.partial(checkpoint, self.model, use_reentrant=False), samples, pieces
+            functools.partial(checkpoint, self.call, use_reentrant=False), samples, pieces
         )
 
     def loss_of(self, outputs: Any, targets: Tensor) -> Tensor:

@@ -19,6 +19,7 @@ from flowsim.networks.objective import Objective
 from flowsim.networks.stepping import (
     Limits,
     Reading,
+    Stepper,
     first_span,
     keep_trying,
     longest_step,
@@ -33,7 +34,7 @@ _PROBE_EVERY = 25  # gradients
 _SCALARS = ("t", "h", "floor", "curvature", "since_probe", "values")
 
 
-class PacedStepper:
+class PacedStepper(Stepper):
     """A `Stepper`, less its method. ``fineness`` is about a step's share of the time so far."""
 
     _margin: float  # of stability

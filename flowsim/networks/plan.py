@@ -203,11 +203,18 @@ def growth_per_step(options: Options, place: int) -> float:
     return _GROWTH * (options.rtol / 1e-3) ** (1 / 3) / 2 ** (place if options.confirm else 2)
 
 
+def descends(flow: Flow, objective: Objective) -> bool:
+    """Whether the loss never rises."""
+    return objective.weights.signs is None and momentum_coupling(flow) == 0
+
+
 def new_stepper(
-    method: Method, fineness: float, flow: Flow, objective: Objective, z: Tensor
+    method: Method, fineness: float, flow: Flow, objective: Objective, options: Options, z: Tensor
 ) -> Stepper:
     if not method.is_ours:
-        return ExplicitStepper(objective, flow, method.name, z, fineness)
+        may_dip = options.target_loss is not None and not descends(flow, objective)
+        is_watched = may_dip or options.gtol is not None
+        return ExplicitStepper(objective, flow, method.name, z, fineness, is_watched)
     arguments = objective, flow.law, momentum_coupling(flow) or 0.0, z, fineness
     if method.name == "inertial":
         return InertialStepper(*arguments, method.has_kinks)

@@ -14,7 +14,7 @@ from flowsim.flows.declaration import Flow
 from flowsim.networks.growth import Look
 from flowsim.networks.objective import Objective
 from flowsim.networks.plan import Method, Options
-from flowsim.networks.solves import Record
+from flowsim.networks.solves import Solve
 
 # In e-folds, at the present rate, over the time so far.
 _FLAT_SADDLE = 1.0  # the plateau of L layers ends after (L − 1)/(L − 2)
@@ -68,7 +68,7 @@ class Lookout:
     def watch(
         self,
         method: Method,
-        record: Record,
+        solve: Solve,
         t: float,
         z: Tensor,
         loss: float,
@@ -88,11 +88,12 @@ class Lookout:
         if (
             method.is_ours
             and is_chosen
-            and _has_escaped(record.readings, options.rtol, self._floor)
+            and _has_escaped(solve.record.readings, options.rtol, self._floor)
         ):
             raise Plateau
         is_due = t > self.cleared if is_chosen else is_told and t > _CLOSE_LOOK_RATIO * self.cleared
         if may_stand and is_due:
-            if self._is_near_saddle(method, t, z, loss):
-                raise Plateau
+            with solve.stepper.lending_memory():
+                if self._is_near_saddle(method, t, z, loss):
+                    raise Plateau
             self.cleared = t

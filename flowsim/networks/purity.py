@@ -1,6 +1,7 @@
 """Checks that the loss is a function of the model's weights alone, as a flow needs."""
 
 import contextlib
+import logging
 import math
 import pickle
 import random
@@ -48,15 +49,12 @@ class Purity:
         self._modules = modules_of(objective.model, objective.loss_fn)
         self._buffers = {name: buffer.clone() for name, buffer in self._state(False).items()}
         self._frozen = {name: _digest(tensor) for name, tensor in self._state(True).items()}
-        before = _random_state(x0.device)
-        if not self._is_steady(chunk_size, before):
-            modes.stop_own_randomness()
-            if not self._is_steady(chunk_size, None):
-                raise InputError(
-                    "the loss differs between two evaluations at the same weights, so it defines "
-                    "no flow; make any randomness in the model or loss a fixed input, and keep no "
-                    "state between calls"
-                )
+        self._chunk_size, device = chunk_size, x0.device
+        with torch.random.fork_rng(
+            [] if device.type == "cpu" else [device], device_type=device.type
+        ):
+            if not (self._is_steady() or self._is_steady_without_dropout()):
+                self._stop_own_randomness(modes.own_modules_in_training())
         self._check_graph()
 
     def _state(self, frozen: bool) -> dict[str, Tensor]:
@@ -93,16 +91,54 @@ class Purity:
         gap = abs(self._objective.value(self._x0) - self.initial_loss)
         return gap <= 100 * torch.finfo(self._x0.dtype).eps * abs(self.initial_loss)
 
-    def _is_steady(self, chunk_size: int | None, random_state: bytes | None) -> bool:
-        """Whether the loss comes back after a visit to other weights, and draws no numbers."""
+    def _is_steady_without_dropout(self) -> bool:
         objective, x0 = self._objective, self._x0
+        objective.stops_dropout = True
+        if self._is_steady():
+            # A model that recomputes its activations for the gradient would drop units only then.
+            with contextlib.suppress(RuntimeError):
+                first = objective.gradient(x0)[1]
+                torch.rand(100, device=x0.device)
+                gap = (objective.gradient(x0)[1] - first).norm()
+                if objective.agreed(gap <= 1e-5 * first.norm()):
+                    return True
+        objective.stops_dropout = False
+        return False
+
+    def _stop_own_randomness(self, modules: list[nn.Module]) -> None:
+        """By evaluation mode, for as few kinds of module as will do."""
+        kinds = dict.fromkeys(map(type, modules), False)
+
+        def is_steady(may_draw: bool) -> bool:
+            for module in modules:
+                module.training = kinds[type(module)]
+            return self._is_steady(may_draw)
+
+        if not is_steady(may_draw=True):
+            raise InputError(
+                "the loss differs between two evaluations at the same weights, so it defines no "
+                "flow; make any randomness in the model or loss a fixed input, and keep no state "
+                "between calls"
+            )
+        for kind in kinds:
+            kinds[kind] = True
+            kinds[kind] = is_steady(may_draw=False)
+        is_steady(may_draw=True)
+        if names := [kind.__name__ for kind, trains in kinds.items() if not trains]:
+            logging.getLogger("flowsim").warning(
+                "These modules run in evaluation mode, to stop random numbers: %s", ", ".join(names)
+            )
+
+    def _is_steady(self, may_draw: bool = False) -> bool:
+        """Whether the loss comes back after a visit to other weights, and draws no numbers."""
+        objective, x0, before = self._objective, self._x0, _random_state(self._x0.device)
 
         def has_drawn() -> bool:
-            return objective.anyone(random_state not in (None, _random_state(x0.device)))
+            return objective.anyone(not may_draw and before != _random_state(x0.device))
 
         objective.chunk_size = objective.samples.size
         try:
-            choose_chunks(objective, x0, chunk_size, self._batch_size)
+            choose_chunks(objective, x0, self._chunk_size, self._batch_size)
         except InputError:  # state and randomness also make chunks differ, and are the cause
             self._check_state()
             if has_drawn():

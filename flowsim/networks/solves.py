@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy.optimize import brentq
 from torch import Tensor
 
 from flowsim.flows.declaration import Flow
 from flowsim.networks.dynamics import block_rates
-from flowsim.networks.explicit import read
 from flowsim.networks.objective import Halt, Objective
 from flowsim.networks.plan import Options
 from flowsim.networks.stepping import Limits, Stepper
+from flowsim.networks.thresholds import Thresholds
 from flowsim.results.container import Tree
 from flowsim.results.run import Status
 
@@ -60,6 +59,7 @@ class Solve:
         self.stepper, self.record = stepper, record
         self._n = objective.weights.size
         self._chosen_batch, self._limit = -1, limit
+        self._thresholds = Thresholds(flow, objective, options, stepper)
 
     def _choose_batch(self) -> float:
         """Returns when the next one is due."""
@@ -77,35 +77,6 @@ class Solve:
             )
             self._objective.batch, self._chosen_batch = samples.part(rows), record.batch
         return (record.batch + 1) * options.batch_time
-
-    def _excess(self, status: Status, t: float) -> float:
-        """How far the loss or the drive is above its threshold, by a fresh evaluation."""
-        z, options = self.stepper.state_at(t), self._options
-        if status == Status.TARGET:
-            return self._objective.value(z[: self._n]) - (options.target_loss or 0.0)
-        return read(
-            self._objective, self._flow, t, z, *self._objective.gradient(z[: self._n])
-        ).drive_size - (options.gtol or 0.0)
-
-    def _threshold(self, start: float, end: float) -> tuple[float, Status] | None:
-        """The first that is met between these times, which lie within the last step."""
-        reading, met = self.stepper.reading, []
-        watched = {
-            Status.TARGET: (reading.loss, self._options.target_loss),
-            Status.SETTLED: (reading.drive_size, self._options.gtol),
-        }
-        for status, (seen, level) in watched.items():
-            # The reading is of a state near the step's end, so it only says when to look.
-            if level is None or seen > level + 0.2 * abs(level) or self._excess(status, end) > 0:
-                continue
-            t, spacing = start, 1e-2 * self._options.rtol * (end - start)
-            if end > start and self._excess(status, start) > 0:
-                t = brentq(
-                    lambda t, status=status: self._excess(status, t), start, end, xtol=spacing
-                )
-                t = min(t + 2 * spacing, end)
-            met.append((t, status))
-        return min(met, default=None)
 
     def _limit_step(self) -> None:
         stepper, record = self.stepper, self.record
@@ -133,7 +104,7 @@ class Solve:
         start = stepper.t
         while True:
             met = (
-                self._threshold(start, min(stepper.t, times[-1]))
+                self._thresholds.first(start, min(stepper.t, times[-1]), record.readings)
                 if stepper.t > start or not stepper.t
                 else None
             )

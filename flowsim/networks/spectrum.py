@@ -15,19 +15,23 @@ from torch.linalg import vector_norm
 
 from flowsim.networks.objective import Objective
 
-_ODDS = 100  # a direction's share of a random start is rarely this many times below the mean
+# A direction's share of a random start is k times below the mean with a chance of about 1/√k. Here
+# is k for a curvature at the level asked for, and for one three times beyond, which matters more.
+_ODDS = {1: 1e2, 3: 1e8}
+_FINEST = 3e-7  # of the greatest curvature; the basis is kept in the weights' own type
 _FEWEST = 6  # products, to find the greatest curvature
 
 
-def _excludes(diagonal: list[float], below: list[float], level: float, n: int) -> bool:
+def _excludes(diagonal: list[float], below: list[float], level: float, odds: float) -> bool:
     """Whether no curvature can lie at or under a level that is under all those found.
 
-    Their share of the start is at most 1/Σ pⱼ(level)², where pⱼ are Lanczos's polynomials.
+    Its share of the start is at most 1/Σ pⱼ(level)², where pⱼ are Lanczos's polynomials. That
+    must be under 1/``odds``.
     """
     before, now, total = 0.0, 1.0, 1.0
     for alpha, last, beta in zip(diagonal, [0.0, *below], below, strict=False):
         before, now = now, ((level - alpha) * now - last * before) / beta
-        if (total := total + now * now) > _ODDS * n:
+        if (total := total + now * now) > odds:
             return True
     return False
 
@@ -59,23 +63,27 @@ class Spectrum:
             slopes.append(slope)
             values = eigh_tridiagonal(diagonal, below, eigvals_only=True).tolist()
             below.append(beta)
-            noise = 3 * rounding + 1e-7 * abs(values[-1])
+            noise = 3 * rounding + _FINEST * abs(values[-1])
             level = -max(resolution, -2 * values[0], noise)
             if beta <= noise or len(below) >= most:
                 break
-            if len(below) >= _FEWEST and _excludes(diagonal, below, level, len(x)):
+            if len(below) >= _FEWEST and all(
+                _excludes(diagonal, below, k * level, odds * len(x)) for k, odds in _ODDS.items()
+            ):
                 break
         self._shares = eigh_tridiagonal(diagonal, below[:-1])[1][:, 0].tolist()
         self.least = values[0] if values[0] < -noise else max(values[0], 0.0)
         self.greatest, self.slope = values[-1], abs(float(np.dot(self._shares, slopes)))
 
     def _start(self) -> Tensor:
+        """Every single weight has the same share of it."""
         start = torch.randn(len(self._x), generator=torch.Generator().manual_seed(0), device="cpu")
-        return torch.nn.functional.normalize(start.to(self._g), dim=0)
+        return start.to(self._x).sign_().div_(math.sqrt(len(start)))
 
     def _times(self, direction: Tensor) -> Tensor:
-        g = self._objective.gradient(direction.mul(self._length).add_(self._x))[1]
-        return g.sub_(self._g).div_(self._length)
+        """Only the difference needs the wider type."""
+        point = direction.to(self._g.dtype, copy=True).mul_(self._length).add_(self._x)
+        return self._objective.gradient(point)[1].sub_(self._g).div_(self._length).to(direction)
 
     def _choose_length(self) -> float:
         """Returns the error of a product. A model may round to float32 inside."""
@@ -91,7 +99,7 @@ class Spectrum:
 
     def _basis(self) -> Iterator[tuple[Tensor, float, float, float]]:
         """Each vector, its column of the tridiagonal matrix, and the gradient's part along it."""
-        now, before, beta = self._start(), self._g.new_zeros(1), 0.0
+        now, before, beta = self._start(), self._x.new_zeros(1), 0.0
         signs = self._objective.weights.signs
         while True:
             product = self._times(now)
@@ -99,7 +107,7 @@ class Spectrum:
                 product.addcmul_(self._times(signs * now), signs).div_(2)
             along = product @ now
             product.addcmul_(now, along, value=-1).sub_(before, alpha=beta)
-            numbers = torch.stack([along, vector_norm(product), now @ self._g])
+            numbers = torch.stack([along, vector_norm(product), now @ self._g.to(now)])
             alpha, beta, slope = self._objective.agreed(numbers)
             yield now, alpha, beta, slope
             before, now = now, product.div_(beta)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Protocol
 
 import torch
@@ -51,6 +52,10 @@ class Stepper(Protocol):
 
     def step(self, limit: float) -> None:
         """Move on, or raise `Halt`. A stepper that can interpolate may pass ``limit``."""
+
+    def lending_memory(self) -> AbstractContextManager[None]:
+        """Do without what can be learnt again, during a look at the curvature."""
+        return nullcontext()
 
     def heed(self, limits: Limits) -> None:
         """Keep to these from now on."""
