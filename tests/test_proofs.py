@@ -139,6 +139,104 @@ def test_f_star_does_not_cancel():
     assert fs.expression("(x - 1e9)^2 + 1").f_star == approx(1)
 
 
+@pytest.mark.parametrize(
+    ("formula", "curvature"),
+    [
+        ("(1 - cos(a))/a^2*x^2", 1),
+        ("(sqrt(1e16 + 3) - 1e8)*1e8*x^2 + 0*a", 3),
+        ("(1.00000000000000000001 - 1)*1e20*x^2 + 0*a", 2),
+        ("(pi - 3.141592653589793)*1e16*x^2 + 0*a", 4.769252867665590),
+        ("exp(-800)*1e300*1e48*x^2 + 0*a", 7.335749168355374),
+        ("1e60*(exp(a^4) - 1 - a^4)*x^2", 1.1**8 * 1e-4),
+        ("(x + 1e20)^2 - 1e40 - 2e20*x + 0*a", 2),
+    ],
+)
+def test_constants_that_cancel(formula, curvature):
+    problem = fs.expression(formula, parameters={"a": 1.1e-8})
+    certificate = fs.certify(problem)
+    assert (certificate.verdict, problem.f_star) == ("holds", 0)
+    assert [c.proved for c in certificate.constants.values()] == approx([curvature] * 2, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("formula", "box"),
+    [
+        ("x^2 + (cos(1e-9) - 1)*1e19*x^2", None),
+        ("x^2 + (tanh(30) - 1)*y^2", None),
+        ("x^2 - 1e-400*y^2", None),
+        ("x^2 - 1e-99999999*y^2", None),
+        ("x^2 - exp(-800)*exp(x)", (-1, 1000)),
+        ("x^2 + (sqrt(2) - 1.4142135623730951)*x^3", None),
+        ("(x + y)^2 + pi*x + 3.141592653589793*y", None),
+        ("(pi*x + y)^2 + 3.141592653589793*x + y", None),
+        ("x^2 + x^1.00000000000000000001 - x", None),
+    ],
+)
+def test_constants_that_rounding_would_hide(formula, box):
+    assert fs.certify(fs.expression(formula), box, max_boxes=50).constants["mu"].proved is None
+
+
+def test_an_exponent_that_rounds_to_one():
+    certificate = fs.certify(fs.expression("x^2 + max(x, 0)^(1 + 1e-17)"), (-2, 2), max_boxes=50)
+    assert certificate.constants["L"].proved is None
+
+
+def test_rounding_in_f_refutes_nothing():
+    certificate = fs.certify(fs.expression("(x + 1e20)^2 - 1e40 - 2e20*x + y^2"))
+    assert (certificate.verdict, certificate.mu) == ("holds", approx(2))
+
+
+@pytest.mark.parametrize(
+    ("rows", "powers", "y"),
+    [
+        ([[-2, -1, 1], [-1, -1, 1]], [-21, 28, -14], [-2, 1]),
+        ([[2, -2, -2], [-1, -1, -1]], [-35, -13, 37], [2, -2]),
+    ],
+)
+def test_the_solution_of_a_singular_quadratic_in_mixed_units(rows, powers, y):
+    a, y = rows * 2.0 ** np.array(powers), np.array(y)
+    for problem, least in (
+        (fs.quadratic(a.T @ a, a.T @ y), -y @ y / 2),
+        (fs.problem("least-squares", A=a, b=y), 0),
+    ):
+        assert a @ problem.solution == approx(y)
+        assert problem.f_star == approx(least)
+
+
+@pytest.mark.parametrize("name", ["least-squares", "logistic", "log-sum-exp"])
+@pytest.mark.parametrize("given", [np.array, sparse.csr_array])
+def test_data_whose_squares_overflow(name, given):
+    with pytest.raises(fs.InputError, match="1e\\+160, whose squares overflow"):
+        fs.problem(name, A=given([[1e160, 1], [2, 3]]), b=[1, 0])
+
+
+LONG = [[2**60, 2**60 + 1], [2**60 + 1, 2**60]]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ([[1, 1 + 2**-52], [1, 1]], None),
+        (sparse.csr_array([[1, 1 + 2**-52], [1, 1]]), None),
+        (np.array(LONG), None),
+        (sparse.csr_array(LONG), None),
+        ([[2.0**70, 2**70 + 1], [2**70 + 1, 2.0**70]], None),
+        ([[1, 0], [0, -5e-324]], None),
+        ([[1, 1], [1, 1]], LONG[0]),
+    ],
+)
+def test_data_that_floats_would_make_convex(a, b):
+    assert fs.certify(fs.quadratic(a, b)).constants["mu"].proved is None
+
+
+def test_integers_that_floats_do_not_hold(tmp_path):
+    assert ordinary_proofs.fitted(np.array(LONG)) is None
+    assert ordinary_proofs.known(fs.quadratic([[2**60 + 1, 0], [0, 3]])) == approx(3)
+    fs.certify(fs.quadratic(LONG)).save(tmp_path / "certificate.npz")
+    stored = fs.load(tmp_path / "certificate.npz").setup.problem_recipe
+    assert stored["A"].tolist() == LONG
+
+
 def test_a_proved_bound_is_printed_on_the_safe_side():
     assert "mu >= 0.666666 is" in fs.certify(fs.expression("x^2/3")).message
     assert "<= 0.333334" in str(fs.certify(fs.expression("x^2/6")))

@@ -32,6 +32,11 @@ WHOLE = ["sin(3*{u})", "cosh({u})", "exp({u})", "{u}^4", "{u}^3", "abs({u})^2.5"
 WHOLE += ["1/(1 + {u}^2)", "exp(-400*{u}^2)", "sqrt(1 + {u}^2)", "log(1 + exp({u}))", "tanh({u})"]
 WHOLE += ["(-exp({u} - 800))", "(exp({u}) - exp(2*{u})/1e9)", "1/exp({u})", "tan({u})^2"]
 WHOLE += ["(-sqrt(abs({u})^2))", "1e-200*1e-200*{u}^3"]
+WHOLE += ["max({u}, 0)^(1 + 1e-17)", "(-exp(-800)*exp({u}))", "abs({u})^(2 - 1e-20)"]
+# Floats would get each of these wrong in its first digit.
+CANCELLING = ["(cos(1e-9) - 1)*1e18", "(1 - cos(1.1e-8))/1.1e-8^2", "(sqrt(1e16 + 3) - 1e8)*1e8"]
+CANCELLING += ["(tanh(30) - 1)*1e25", "(1.00000000000000000003 - 1)*1e19", "log(1 + 1e-30)*1e30"]
+CANCELLING += ["(2^1e-20 - 1)*1e20", "(4*atan(1) - 3.141592653589793)*1e15", "exp(-800)*1e300*1e47"]
 
 
 def drawn_formula(rng):
@@ -41,7 +46,8 @@ def drawn_formula(rng):
     for pool in [BROKEN] * int(rng.random() < 0.6) + [WHOLE] * int(rng.integers(1, 3)):
         k, place = rng.integers(n), float(rng.choice([-30, -3.5, -1.25, 0.75, 4, 50]))
         term = rng.choice(pool).format(u=f"({'xy'[k]} - {place})")
-        terms.append(f"{rng.choice([1, 0.3, 1e-3, 1e-12])}*{term}")
+        weight = rng.choice(CANCELLING if rng.random() < 0.25 else [1, 0.3, 1e-3, 1e-12])
+        terms.append(f"{weight}*{term}")
         holes += [(k, place)] * (pool is BROKEN)
     return " + ".join(terms), holes
 
@@ -126,6 +132,20 @@ def challenge_region(seed):
     return True
 
 
+def challenge_coefficients(seed):
+    """Whether a μ was proved, for a quadratic whose constants cancel."""
+    rng = np.random.default_rng(seed)
+    weights = [f"({rng.choice(['', '-'])}{c})" for c in rng.choice([*CANCELLING, "1", "2"], 3)]
+    formula = "(x + {}*y)^2 + {}*{}*y^2 + {}*x*y".format(
+        weights[0], rng.choice([0, 1, 1e-25]), weights[1], rng.choice(["0", "0", weights[2]])
+    )
+    mu, smoothness = (c.proved for c in fs.certify(fs.expression(formula)).constants.values())
+    low, high = sorted(jet(in_high_precision(formula), [0, 0])[2])
+    assert smoothness >= max(-low, high), formula
+    assert mu is None or mu <= (high if abs(low) < 1e-70 else low), formula
+    return mu is not None
+
+
 def drawn_rows(rng):
     """Of low rank or nearly so, with rows and columns in any units."""
     m, n = rng.integers(1, 6, 2)
@@ -157,6 +177,27 @@ def spectrum(symmetric):
     return sorted(values[len(values) - symmetric.to_DM().to_field().rank() :])
 
 
+def disguised(rng, symmetric):
+    """As it is; or changed by less than making it symmetric floats would undo."""
+    draw, (i, j) = rng.random(), rng.integers(len(symmetric), size=2)
+    if draw < 0.12 and symmetric[i, j]:
+        symmetric = symmetric.copy()
+        symmetric[i, j] = np.nextafter(symmetric[i, j], rng.choice([-np.inf, np.inf]))
+    elif draw < 0.4 and np.abs(symmetric).max() < 2**11 and (symmetric % 1 == 0).all():
+        symmetric = symmetric.astype(np.int64) * 2**51
+        symmetric[i, j] = symmetric[j, i] = symmetric[i, j] + rng.choice([-1, 1])
+    return symmetric
+
+
+def check_minimum(problem, hessian, b, constant):
+    """Of xᵀ·hessian·x/2 − bᵀx + constant."""
+    best, free = hessian.gauss_jordan_solve(b)
+    depth = b.dot(best.xreplace(dict.fromkeys(free, 0))) / 2
+    x, allowed = exactly(problem.solution), (depth + constant) / 10**4 + sympy.Rational(1e-300)
+    assert abs(sympy.Rational(problem.f_star) - (constant - depth)) <= allowed
+    assert x.dot(hessian * x) / 2 - b.dot(x) + depth <= allowed
+
+
 def challenge_matrix(seed):
     """Whether a μ was proved that is nearly sharp."""
     rng = np.random.default_rng(seed)
@@ -166,13 +207,15 @@ def challenge_matrix(seed):
     )
     given = sparse.csr_array if rng.random() < 0.3 else np.array
     if kind == "least squares":
-        problem = fs.problem("least-squares", A=given(a), b=rng.normal(size=len(a)))
+        problem = fs.problem("least-squares", A=given(a), b=(b := rng.normal(size=len(a))))
+        linear, constant = exactly(a).T * exactly(b), exactly(b).dot(exactly(b)) / 2
         hessian, is_bounded = exactly(a).T * exactly(a), True
     else:
         a = np.triu(a.T @ a) + np.triu(a.T @ a, 1).T
         b = a @ rng.integers(-3, 4, len(a))
         b[0] += rng.choice([0, 0, 1e-20, 1e-12, 1]) * np.abs(b).max()
-        hessian = exactly(a)
+        a = a if kind == "game" else disguised(rng, a)
+        hessian, linear, constant = (exactly(a) + exactly(a).T) / 2, exactly(b), 0
         is_bounded = hessian.row_join(exactly(b)).to_DM().to_field().rank() == len(
             spectrum(hessian)
         )
@@ -192,6 +235,8 @@ def challenge_matrix(seed):
         return False
     assert has_mu
     assert 0 < facts.mu <= values[0] * (1 + mp.mpf(10) ** -100)
+    if kind != "game" and facts.solution is not None:
+        check_minimum(problem, hessian, linear, constant)
     return facts.mu > 0.999 * values[0]
 
 
@@ -209,6 +254,13 @@ def test_formulas(seeds):
 )
 def test_matrices(seeds):
     assert sum(map(challenge_matrix, seeds)) >= 0.4 * len(seeds)
+
+
+@pytest.mark.parametrize(
+    "seeds", [range(8), pytest.param(range(8, 80), marks=pytest.mark.slow)], ids=["few", "many"]
+)
+def test_coefficients(seeds):
+    assert sum(map(challenge_coefficients, seeds)) >= 0.25 * len(seeds)
 
 
 @pytest.mark.slow

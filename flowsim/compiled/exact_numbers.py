@@ -81,7 +81,9 @@ def _enclosure(number: Expr, bits: int) -> Interval:
     elif name == "abs":
         value = abs(parts[0])
     elif name in ("max", "min"):
-        value = (sum(parts) + abs(parts[0] - parts[1]) * (1 if name == "max" else -1)) / 2
+        value = context.mpf(list(map(max if name == "max" else min, *map(_corners, parts))))
+    elif name == "pow" and parts[0].a == parts[0].b == 0 and parts[1].a > 0:
+        value = parts[0]
     elif name == "pow":
         value = parts[0] ** parts[1]
     elif name in _MONOTONE:
@@ -121,13 +123,19 @@ def nearest_float(number: Expr) -> float:
 
 
 def proved_sign(number: Expr) -> int:
-    """0 also for a number that cannot be told from zero, like sin(π)."""
+    """0 also for a number that cannot be told from zero, like sqrt(2)² − 2."""
     value = enclosure(number)
     return 0 if value is None or 0 in value else 1 if value.a > 0 else -1
 
 
 def applied(function: str, *operands: Expr) -> Expr:
-    """A fraction, if the value is plainly one, like sqrt(4) or cos(0)."""
+    """A fraction, if the value is plainly one, like sqrt(4), acos(1) or sin(π)."""
+    share, rest = operands[0].as_coeff_Mul()
+    is_tabled = operands[0] in (0, 1) or (rest == PI and share.is_Rational and share.q <= 6)
+    if is_tabled and function in (*_MONOTONE, "sin", "cos", "tan"):
+        known = getattr(sympy, function)(operands[0].xreplace({PI: sympy.pi}))
+        if known.is_Rational:
+            return known
     value = enclosure(constant := Constant(function, *operands))
     if value is not None and value.a == value.b == (rounded := nearest_float(constant)):
         return sympy.Rational(rounded) if math.isfinite(rounded) else constant

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from fractions import Fraction
 
 import numpy as np
@@ -19,9 +20,9 @@ from flowsim.problems.exact import Exact
 _MOST_VARIABLES, _MOST_CONSTANTS, _HIGHEST_DEGREE = 8, 3, 6
 
 
-def _each(function: object, numbers: Exact, dtype: type) -> Exact:
+def _each(function: Callable[[Expr], object], numbers: Exact, dtype: type) -> Exact:
     result, filled = np.zeros(numbers.shape, dtype=dtype), numbers.nonzero()
-    result[filled] = np.frompyfunc(function, 1, 1)(numbers[filled])  # type: ignore[call-overload]
+    result[filled] = np.frompyfunc(function, 1, 1)(numbers[filled])
     return result
 
 
@@ -59,9 +60,8 @@ def _stand_in(a: Exact, b: Exact) -> Exact | None:
 
 def _value_at(objective: Expr, symbols: list[Expr], x: Array) -> float:
     """In floats, (x + 1e20)² − 1e40 would lose every digit."""
-    return nearest_float(
-        objective.xreplace(dict(zip(symbols, map(sympy.Rational, x), strict=True)))
-    )
+    point = dict(zip(symbols, map(sympy.Rational, x), strict=True))
+    return nearest_float(objective.xreplace(point))
 
 
 def quadratic_facts(

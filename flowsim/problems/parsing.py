@@ -275,7 +275,7 @@ class _ExactReader(Reader):
         return exact_power(base, exponent)
 
     def _exponential(self, base: Expr, exponent: Expr) -> Expr:
-        return sympy.exp(Bracket(applied("log", base) * exponent))
+        return base if base == 1 else sympy.exp(Bracket(applied("log", base) * exponent))
 
 
 def not_differentiable(name: str) -> InputError:

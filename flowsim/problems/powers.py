@@ -17,7 +17,7 @@ def is_modulus(part: Expr) -> bool:
 def exact_power(base: Expr, exponent: Expr) -> Expr:
     """Of a base that varies. A root of u² becomes a power of the modulus ``AbsPower(u, 1)``."""
     scale = sympy.Mul(*(part for part in sympy.Mul.make_args(base) if part.is_number))
-    if not (sign := proved_sign(scale)):
+    if exponent.is_Integer or not (sign := proved_sign(scale)):
         return Bracket(base) ** exponent
     outside = [] if scale == sign else [applied("pow", sign * scale, exponent)]
     inside = [sympy.Integer(sign)]
@@ -25,6 +25,8 @@ def exact_power(base: Expr, exponent: Expr) -> Expr:
         u, k = part.as_base_exp()
         if k.is_Integer and k.is_even:
             outside.append((u if is_modulus(u) else AbsPower(u, 1)) ** (k * exponent))
+        elif is_modulus(u) or (k.is_number and not k.is_Integer):  # so u is not negative
+            outside.append(u ** (k * exponent))
         else:
             inside.append(part)
     rest = sympy.Mul(*inside)
