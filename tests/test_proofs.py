@@ -18,6 +18,7 @@ from tests.closed_forms import tau
 from tests.ordinary_proofs import GENFLOW, ring
 
 RELEASED = json.loads((Path(__file__).parent / "data" / "proved_by_0.4.0.json").read_text())
+RELEASED["x^2 - log(1 - x^2) on (-0.99, 0.99)"] = 4  # f″(0); the release stopped short, at 3.87
 EVERYDAY = {"x^2 + 1/exp(x)", "x - log(x) on (0, 5)", "x^2 + 1/x from [2]", "against a barrier"}
 
 

@@ -17,11 +17,12 @@ from flowsim.problems.curvature import TINY, Quadratic, polynomial_facts
 from flowsim.problems.exact import Exact
 
 # Of an elimination with constants such as π as unknowns.
-_MOST_VARIABLES, _MOST_CONSTANTS, _HIGHEST_DEGREE = 8, 3, 6
+_MOST_VARIABLES, _MOST_CONSTANTS, _HIGHEST_DEGREE = 6, 3, 4
 
 
 def _each(function: Callable[[Expr], object], numbers: Exact, dtype: type) -> Exact:
-    result, filled = np.zeros(numbers.shape, dtype=dtype), numbers.nonzero()
+    result: Exact = np.zeros(numbers.shape, dtype=dtype)
+    filled = numbers.nonzero()
     result[filled] = np.frompyfunc(function, 1, 1)(numbers[filled])
     return result
 

@@ -128,6 +128,7 @@ def _filling(null: list[NullVector], scales: Array, mu: float) -> Array:
 def _concluded(estimate: Facts, floor: float, doubt: str = _AMBIGUOUS) -> Facts:
     """With the floor as its μ, if that bears the estimate out."""
     assert estimate.solution is not None
+    assert estimate.f_star is not None
     mu = estimate.mu or 0.0
     if not (TINY < mu < math.inf and np.isfinite([*estimate.solution, estimate.f_star]).all()):
         return Facts(curvature=estimate.curvature)

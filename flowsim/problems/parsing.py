@@ -186,7 +186,7 @@ class Reader:
             values = [self.read(argument, depth) for argument in arguments]
             if len(values) == (1 if name == "abs" else 2) and all(v.is_number for v in values):
                 if all(value.is_Rational for value in values):
-                    return {"abs": abs, "max": max, "min": min}[name](*values)
+                    return abs(*values) if name == "abs" else {"max": max, "min": min}[name](values)
                 return applied(name, *values)
             raise not_differentiable(name)
         if name not in _SMOOTH:
