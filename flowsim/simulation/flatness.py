@@ -45,5 +45,5 @@ def objection(problem: Problem, n: int) -> str:
     is_hidden = facts.doubt is not None and problem.value_tape is not None
     if facts.mu and facts.tight_at is not None and facts.solution is not None:
         flattest = facts.tight_at - facts.solution
-        is_hidden |= facts.mu < _MAY_BE_DROPPED * (_diagonal(problem, n) @ flattest**2)
+        is_hidden |= facts.mu < _MAY_BE_DROPPED * float(_diagonal(problem, n) @ flattest**2)
     return "the least curvature is too slight to follow beside the others" if is_hidden else ""
