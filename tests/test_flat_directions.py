@@ -38,9 +38,11 @@ def test_a_slope_is_followed_to_a_distant_minimum():
 
 
 def test_a_slow_mode_that_is_nearly_nothing_of_the_gradient():
-    run = fs.simulate(GENFLOW, fs.expression("1e-9*(x+y)^2 + 1e-21*y^2"), [1e3, 1e3 + 1])
-    assert run.settling_time > 0.99 * tau(1e-21 * 0.5, P, Q) / 1e-21
-    assert run.final_x == pytest.approx([0, 0], abs=1)
+    problem = fs.expression("1e-9*((x+y)^2 + 1e-10*(x-y)^2)")
+    run = fs.simulate(fs.flow("fxts-gf", p=2.5, q=Q), problem, [1, 1.01])
+    curvature, distance = 4e-19, 0.01 / 2**0.5
+    exact = tau(curvature * distance, 2.5, Q) / curvature
+    assert run.settling_time == pytest.approx(exact, rel=1e-2)
 
 
 SLOPED = {
@@ -89,7 +91,7 @@ def test_a_time_bound_needs_an_exact_null_space():
 def test_rounding_in_the_data_is_no_slope():
     """The columns are equal but for a factor, and b is nearly all residual."""
     column = np.array([3.0, -1, -2, 5, -5])
-    b = 1e6 + np.array([0.1, 0.7, 0.3, 0.9, 0.2])
+    b = 1e6 / 7 + np.array([0.1, 0.7, 0.3, 0.9, 0.2])
     run = fs.simulate(
         fs.flow("fxts-gf", p=P, q=Q), least_squares(np.outer(column, [1, 3]), b), [1, 2]
     )
@@ -98,11 +100,10 @@ def test_rounding_in_the_data_is_no_slope():
 
 
 def test_a_system_whose_equations_barely_contradict():
-    def field(x):
-        r = np.array([x[0] + x[1], x[0] + x[1] + 1e-20])
-        return -np.sign(r) * np.abs(r) ** 0.5
-
-    assert fs.simulate(fs.system(field, 2), [1, 1]).settling_time in (None, np.inf)
+    system = fs.system({"x": "-sig(x + y)^0.5", "y": "-sig(x + y + 1e-28)^0.5"})
+    run = fs.simulate(system, [1, 1])
+    assert run.settling_time is None
+    assert "a slope below gtol remains" in run.message
 
 
 def test_a_time_is_never_negative():
