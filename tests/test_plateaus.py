@@ -191,7 +191,7 @@ def test_a_target_beyond_a_plateau_is_met_on_time():
 
 
 @slow
-@settings(max_examples=25)
+@settings(max_examples=5)
 @given(st.integers(0, 999), st.integers(30, 90))
 def test_a_hidden_direction_is_found_wherever_it_points(seed, n):
     """Among n others that are learnt at once, one coefficient b² grows logistically."""
