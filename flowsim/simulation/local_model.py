@@ -155,4 +155,4 @@ class LocalModel:
             weights = self.inverse.column_weights[:, None]
             coordinates = (basis / weights**2).T @ self.inverse.matrix @ self.drive_jacobian
             decay = coordinates @ decay @ basis
-        return leftmost_eigenvalue(decay) if decay.size else 0j
+        return leftmost_eigenvalue(decay) if decay.size and np.isfinite(decay).all() else 0j
