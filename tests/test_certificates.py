@@ -78,6 +78,7 @@ def test_matrices_are_exact_and_functions_are_estimated():
     assert (guess.mu, guess.smoothness) == approx((1, math.cosh(2)), rel=1e-3)
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(st.integers(0, 1000))
 def test_random_formulas_obey_their_certificates(seed):

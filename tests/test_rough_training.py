@@ -42,6 +42,7 @@ def test_the_filter_is_stable_up_to_its_stretch_and_no_further(stretch, damping,
     assert growth(share * stretch) < 1 < growth(1.01 * stretch)
 
 
+@pytest.mark.slow
 def test_a_path_meets_a_kink_and_slides_along_it():
     """a − b = 4·exp(−t) − 2 until that is 0, and a + b = 4·exp(−t) throughout."""
     times = np.array([0.3, 0.6, 1, 2, 4])
@@ -90,6 +91,7 @@ def test_kinks_are_found_by_their_layer_or_by_their_jumps(layer, bias, method):
     assert fs.train(GRADIENT, model, cross_entropy, digits(400), times=[1e-3]).method == method
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("astray", [0, 1, 2])
 def test_with_kinks_three_solves_must_agree(monkeypatch, astray):
     def run():

@@ -34,6 +34,10 @@ DEVICES = [
 ]
 
 
+def slow(*values):
+    return pytest.param(*values, marks=pytest.mark.slow)
+
+
 def half_squares(outputs, targets):
     return ((outputs[:, 0] - targets) ** 2).sum() / 2
 
@@ -96,7 +100,9 @@ def test_flows_of_other_forms_match_simulate(name, dtype):
     assert result.loss == approx([problem.value(x) for x in path], rel=1e-3)
 
 
-@pytest.mark.parametrize("solver", [*ADAPTIVE, *FIXED_STEP])
+@pytest.mark.parametrize(
+    "solver", [slow(name) if "adams" in name else name for name in (*ADAPTIVE, *FIXED_STEP)]
+)
 def test_every_method_of_torchdiffeq(solver):
     from torchdiffeq._impl.odeint import SOLVERS
 
@@ -147,7 +153,9 @@ def follow(flow, start, f, times, **options):
     return fs.train(flow, model, lambda w, _: f(*w[0]), data, times=times, **options), model
 
 
-@pytest.mark.parametrize(("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), (1e-3, "inertial")])
+@pytest.mark.parametrize(
+    ("tiny", "solver"), [(1e-3, "auto"), (1e-7, "auto"), slow(1e-3, "inertial")]
+)
 def test_plateaus_are_left_on_time(tiny, solver):
     def f(a, b):
         return (a**2 - 1) ** 2 / 4 + (b**2 - 0.2) ** 2 + 0.01
@@ -186,7 +194,7 @@ def test_a_step_that_is_too_long_is_not_passed_off_as_accurate():
     assert math.isnan(fit(confirm=False).global_error)
 
 
-@pytest.mark.parametrize("solver", ["auto", "inertial", "dopri5", "rk4"])
+@pytest.mark.parametrize("solver", ["auto", slow("inertial"), "dopri5", slow("rk4")])
 def test_stopping_on_the_loss_and_on_the_gradient(solver):
     model = linear()
     result = fit(model=model, target_loss=exact_loss(0.3), solver=solver, rtol=1e-5)
