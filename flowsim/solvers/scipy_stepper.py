@@ -33,7 +33,7 @@ _SAMPLES = (1 - np.cos(np.linspace(0, np.pi, 7))) / 2
 _FIT = np.linalg.inv(np.vander(_SAMPLES, increasing=True))
 
 # SciPy's failures become statuses, so its warnings of them say nothing new.
-_SILENT = re.compile(r"scipy\.integrate\.|flowsim\.solvers\.")
+_SILENT = re.compile(r"scipy\.(integrate|linalg|_lib)\.|flowsim\.solvers\.")
 
 _stays_in_basin = entry(control.stays_in_basin)
 _resolves_growth = entry(resolves_growth)
