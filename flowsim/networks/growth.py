@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vector_norm
 
-from flowsim.flows.declaration import Flow
+from flowsim.flows.declaration import Flow, State
 from flowsim.flows.law import Law
 from flowsim.networks.dynamics import block_rates, drive, push
 from flowsim.networks.objective import Objective
@@ -17,6 +17,12 @@ from flowsim.networks.stepping import Limits
 _HIDDEN = 0.01  # error control may overlook a move of this share of the weights
 _STEPS_TO_A_LOOK = 24
 _LEAST_PRODUCTS = 100
+
+
+def _sizes(flow: Flow, state: State) -> Tensor:
+    """Of the velocity, the drive, the gradient and the weights; one at a time, to save memory."""
+    speed = vector_norm(torch.stack([vector_norm(rate) for rate in block_rates(flow, state)]))
+    return torch.stack([speed, *map(vector_norm, (drive(flow, state), state.g, state.x))])
 
 
 def _top_gain(law: Law, objective: Objective, t: float, x: Tensor, g: Tensor) -> float:
@@ -41,11 +47,9 @@ class Look:
     ) -> None:
         self._objective, self._t, self._x = objective, t, z[: objective.weights.size]
         g = objective.gradient(self._x.to(objective.widest))[1]
-        state = flow.form.state(t, z, g.to(z.dtype))
-        vectors = torch.cat(block_rates(flow, state)), drive(flow, state), state.g, self._x
-        speed, *drives, self._size = objective.agreed(torch.stack(list(map(vector_norm, vectors))))
-        self.top_gain = _top_gain(flow.law, objective, t, self._x, g)
-        del state, vectors
+        sizes = _sizes(flow, flow.form.state(t, z, g.to(z.dtype)))
+        speed, *drives, self._size = objective.agreed(sizes)
+        self.top_gain = _top_gain(flow.law, objective, t, self._x, g.to(z.dtype))
         self.gain = speed / (max(drives) + 1e-300) or 1.0
         most = max(_LEAST_PRODUCTS, objective.evaluations)
         self.spectrum = Spectrum(objective, self._x, g, slowest / self.gain, most)
