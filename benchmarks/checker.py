@@ -8,8 +8,8 @@ import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import flowsim as fs
-from tests.test_verify import random_valid_case
-from tests.test_worst_case import grid_time
+from tests.verification.test_verify import random_valid_case
+from tests.verification.test_worst_case import grid_time
 
 SEEDS = 10**6  # apart from those of the tests
 

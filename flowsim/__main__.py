@@ -1,3 +1,3 @@
-from flowsim.cli.app import main
+from flowsim.interface.cli.app import main
 
 main()

@@ -8,15 +8,15 @@ import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from flowsim.arguments import InputError, missing_extra, number
-from flowsim.flows.declaration import Flow, State
-from flowsim.flows.registry import flow
+from flowsim.core.arguments import InputError, missing_extra, number
+from flowsim.definitions.flows.declaration import Flow, State
+from flowsim.definitions.flows.registry import flow
 
 with missing_extra("torch"):
     import torch
     from torch import Tensor
 
-from flowsim.networks.dynamics import block_rates, push, secant
+from flowsim.networks.solvers.fields import block_rates, push, secant
 
 Group = dict[str, Any]
 

@@ -22,8 +22,8 @@ def _close_figures():
 
 @contextlib.contextmanager
 def registries_kept():
-    from flowsim.flows.registry import FLOWS
-    from flowsim.problems.catalogue import PROBLEMS
+    from flowsim.definitions.flows.registry import FLOWS
+    from flowsim.definitions.problems.catalogue import PROBLEMS
     from flowsim.solvers.catalogue import SOLVERS
 
     with mock.patch.dict(FLOWS), mock.patch.dict(PROBLEMS), mock.patch.dict(SOLVERS):

@@ -8,7 +8,7 @@ import pytest
 
 import flowsim as fs
 from tests.conftest import registries_kept
-from tests.test_command import flowsim
+from tests.interface.test_command import flowsim
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.test_command import flowsim
+from tests.interface.test_command import flowsim
 
 ROOT = Path(__file__).parent.parent
 
@@ -41,7 +41,7 @@ def test_bundled_scenarios_go_by_name():
 def test_a_missing_extra_is_named(missing, call, extra):
     program = (
         f"import sys; sys.modules[{missing!r}] = None\n"
-        f"import flowsim as fs; from flowsim.cli.app import app; {call}"
+        f"import flowsim as fs; from flowsim.interface.cli.app import app; {call}"
     )
     ended = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert f"its {extra} extra" in ended.stderr.splitlines()[-1]

@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
-from flowsim.arguments import Array
-from flowsim.bounds import Lemma1
-from flowsim.certificates.enclosures import Enclosures
-from flowsim.certificates.estimates import where_defined
-from flowsim.flows.declaration import Flow
-from flowsim.problems.base import Problem
-from flowsim.verification.climbing import random_directions
+from flowsim.core.arguments import Array
+from flowsim.core.bounds import Lemma1
+from flowsim.definitions.flows.declaration import Flow
+from flowsim.definitions.problems.base import Problem
+from flowsim.verification.constants.enclosures import Enclosures
+from flowsim.verification.constants.estimates import where_defined
+from flowsim.verification.worst_case.ascent import random_directions
 
 _SHELLS = np.arange(1, 33) / 32
 

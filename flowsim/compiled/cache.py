@@ -10,6 +10,7 @@ import functools
 import hashlib
 import logging
 import pickle
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -24,29 +25,43 @@ from flowsim.results.files import atomic_writer, check_target, user_path
 
 _PACKAGE = Path(__file__).parent.parent
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
+_IMPORT = re.compile(r"^from flowsim([\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
-def _sources_digest() -> str:
-    """An entry point holds the code of kernels in other files, so all of them count."""
-    digest = hashlib.sha256()
-    for files in ("compiled/*.py", "solvers/**/*.py", "simulation/kernels.py"):
-        for source in sorted(_PACKAGE.glob(files)):
-            digest.update(source.read_bytes())
-    return digest.hexdigest()[:16]
+@functools.cache
+def _source(file: Path) -> tuple[bytes, set[Path]]:
+    """Its text as this process first saw it, and the package's files that it imports."""
+    text, imported = file.read_text("utf-8"), set()
+    for module, names in _IMPORT.findall(text):
+        place = _PACKAGE.joinpath(*module.split("."))
+        is_folder = place.is_dir()
+        parts = [place / name for name in re.findall(r"\w+", names)] if is_folder else [place]
+        imported |= {path for part in parts if (path := part.with_suffix(".py")).is_file()}
+    return text.encode(), imported
 
 
-_EDITION = _sources_digest()  # now, since the files may change while this process runs
+@functools.cache
+def _sources_digest(file: Path) -> str:
+    """Compiled code holds the kernels and constants of all that its file imports, so all count."""
+    waiting, found = [file], set()
+    while waiting:
+        if (source := waiting.pop()) not in found:
+            found.add(source)
+            waiting += _source(source)[1]
+    return hashlib.sha256(b"".join(_source(source)[0] for source in sorted(found))).hexdigest()
+
+
 _ROOT = user_path(numba.config.CACHE_DIR or platformdirs.user_cache_dir("flowsim"))
 _SPARE_ROOT = _PACKAGE / "__pycache__"
 
 
 def _places(name: str) -> list[Path]:
     """The user's cache; and if that cannot be written, the installation too."""
-    usual = _ROOT / _EDITION / name
+    usual = _ROOT / name
     try:
         check_target(usual, overwrite=True)
     except OSError:
-        return [usual, _SPARE_ROOT / _EDITION / name]
+        return [usual, _SPARE_ROOT / name]
     return [usual]
 
 
@@ -69,10 +84,11 @@ class CodeCache(caching.NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = f"{function.__module__}.{function.__qualname__}"
+        self._sources = _sources_digest(Path(function.__code__.co_filename))
 
     def _files(self, signature: Any, codegen: Any) -> list[Path]:
         versions = sys.version, numba.__version__, llvmlite.__version__
-        key = repr((list(map(str, signature)), codegen.magic_tuple(), versions))
+        key = repr((list(map(str, signature)), codegen.magic_tuple(), versions, self._sources))
         return _places(f"{self._name}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.nbc")
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:

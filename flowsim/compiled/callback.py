@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
 from flowsim.compiled.patterns import Pattern, full_pattern, indices
 from flowsim.compiled.tape import NO_PLACES, Op, Tape
+from flowsim.core.arguments import Array
 
 Map = Callable[[Array], Array]
 

@@ -12,7 +12,7 @@ import mpmath
 import sympy
 from mpmath.ctx_iv import MPIntervalContext
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 
 Expr = Any  # SymPy and mpmath have no type annotations
 Interval = Any

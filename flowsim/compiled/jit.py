@@ -1,4 +1,4 @@
-"""How flowsim compiles: once, into a cache keyed on all the compiled sources."""
+"""How flowsim compiles: once, into a cache keyed on the sources that the code came from."""
 
 import threading
 from collections.abc import Callable

@@ -14,8 +14,8 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
+from flowsim.core.arguments import Array
 
 Lanes = Any  # exists in compiled code only; an array holds it along a last axis of 4
 Mask = Any  # the result of comparing lanes

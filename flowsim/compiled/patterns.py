@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import fill, load, store
+from flowsim.core.arguments import Array
 
 Indices = NDArray[np.uint32]
 T = TypeVar("T")

@@ -9,10 +9,10 @@ import numpy as np
 import sympy
 from numpy.typing import NDArray
 
-from flowsim.arguments import InputError
 from flowsim.compiled.exact_numbers import nearest_float
 from flowsim.compiled.patterns import Pattern, indices
 from flowsim.compiled.tape import NO_SLOPES, Op, Tape, widen
+from flowsim.core.arguments import InputError
 
 Expr = Any  # SymPy has no type annotations
 

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import call_address, entry, inlined, kernel
 from flowsim.compiled.lanes import Lanes, fill, lane, load, store
 from flowsim.compiled.patterns import (
@@ -27,6 +26,7 @@ from flowsim.compiled.patterns import (
     slots,
 )
 from flowsim.compiled.records import by_address
+from flowsim.core.arguments import Array
 
 NO_PLACES, NO_SLOPES = indices([]), np.zeros(0)
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 
 # What R, databases and spreadsheets write for a value that they lack.
 _MISSING = re.compile(r"NA|N/A|n/a|<NA>|NULL|null|None|#N/A|#NV|#[A-Z/0]+[!?]|##+|[-–—.?]")

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flowsim.arguments import InputError, look_up
+from flowsim.core.arguments import InputError, look_up
 from flowsim.data_files.cells import (
     COMMAS,
     Row,
@@ -26,7 +26,7 @@ _CHOOSE = "choose the columns by name, as in FILE:NAME,NAME"
 
 
 @dataclass(frozen=True)
-class Layout:
+class TableLayout:
     first: Row  # which sets the width
     rows: list[Row]  # the first ones that hold data
     filled: list[int]  # the columns that are not empty
@@ -155,7 +155,7 @@ def _check_comments(comments: list[Row], variables: Sequence[str]) -> None:
             )
 
 
-def layout_of(comments: list[Row], rows: list[Row], request: Request) -> Layout:
+def layout_of(comments: list[Row], rows: list[Row], request: Request) -> TableLayout:
     """From the comments at the top of a file, and the first rows below them."""
     first, variables = rows[0], request.variables or ()
     filled = sorted({k for _, cells in rows for k, cell in enumerate(cells) if cell})
@@ -175,9 +175,11 @@ def layout_of(comments: list[Row], rows: list[Row], request: Request) -> Layout:
             raise InputError(f"line {first.line} holds no names of columns to choose from")
         _check_first_row(rows, filled, variables)
         _check_comments(comments, variables)
-        return Layout(first, rows, filled, filled, has_names=False)
+        return TableLayout(first, rows, filled, filled, has_names=False)
     if request.names:
-        return Layout(first, rows, filled, _chosen(header, filled, request.names), has_names=True)
+        return TableLayout(
+            first, rows, filled, _chosen(header, filled, request.names), has_names=True
+        )
 
     columns = _without_labels(header, rows, filled, variables)
     names = [header.cells[k] for k in columns]
@@ -190,7 +192,7 @@ def layout_of(comments: list[Row], rows: list[Row], request: Request) -> Layout:
             columns = [columns[k] for k in places]
     elif len(set(names) - {""}) < len(names) or (header is not first and " " in "".join(names)):
         _check_first_row(rows, columns, ())  # since this header may be only a title
-    return Layout(first, rows, filled, columns, has_names=True)
+    return TableLayout(first, rows, filled, columns, has_names=True)
 
 
 def uneven(row: Row, first: Row) -> InputError:

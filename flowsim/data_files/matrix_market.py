@@ -12,9 +12,9 @@ from typing import TextIO
 import numpy as np
 from scipy import sparse
 
-from flowsim.arguments import Array, InputError
+from flowsim.core.arguments import Array, InputError
+from flowsim.core.matrices import Matrix
 from flowsim.data_files.request import check_size
-from flowsim.matrices import Matrix
 
 _MIRROR_SIGNS = {"general": 0, "symmetric": 1, "hermitian": 1, "skew-symmetric": -1}
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from scipy import sparse
 
-from flowsim.arguments import Array, InputError, array, checks_keywords, look_up, under
+from flowsim.core.arguments import Array, InputError, array, checks_keywords, look_up, under
+from flowsim.core.matrices import Matrix, densified
 from flowsim.data_files.matrix_market import read_matrix_market
 from flowsim.data_files.request import Request, check_size
 from flowsim.data_files.tables import read_table
-from flowsim.matrices import Matrix, densified
 from flowsim.results.files import FileName, user_path
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 
 MAX_ENTRIES = 2 * 10**8
 

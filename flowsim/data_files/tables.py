@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from flowsim.arguments import Array, InputError
+from flowsim.core.arguments import Array, InputError
 from flowsim.data_files.cells import (
     COMMAS,
     COMMENT_MARK,
@@ -20,7 +20,7 @@ from flowsim.data_files.cells import (
     rows_of,
     uncommented,
 )
-from flowsim.data_files.layout import Layout, layout_of, uneven
+from flowsim.data_files.layout import TableLayout, layout_of, uneven
 from flowsim.data_files.request import Request, check_size
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 6, 10_000  # the layout is judged from at least as many
@@ -69,7 +69,7 @@ def _careful_numbers(line: int, cells: list[str]) -> Iterator[float]:
         yield value
 
 
-def _numbers(rows: Iterable[Row], layout: Layout, ignores_spare: bool) -> Array:
+def _numbers(rows: Iterable[Row], layout: TableLayout, ignores_spare: bool) -> Array:
     values, columns = array.array("d"), layout.columns
     width, needed = len(layout.first.cells), layout.filled[-1] + 1
     spare = [] if ignores_spare else sorted(set(range(width)) - set(layout.filled))
@@ -103,7 +103,7 @@ def _numbers(rows: Iterable[Row], layout: Layout, ignores_spare: bool) -> Array:
     return np.frombuffer(values).reshape(-1, len(columns))
 
 
-def _check_first_column(table: Array, layout: Layout, first_line: str) -> None:
+def _check_first_column(table: Array, layout: TableLayout, first_line: str) -> None:
     """In a table with no names, row labels look like data."""
     labels = [cells[layout.columns[0]] for _, cells in layout.rows]
     others = (cells[k] for _, cells in layout.rows for k in layout.columns[1:])

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 from flowsim.data_files.cells import counts_from
 
 _SWEEP_PREFIX = "x0."

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 from flowsim.plots.curves import clock_of, plot_tracks, track_of
 from flowsim.results.files import FileName, atomic_writer
 from flowsim.results.iterates import Curves

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import checks_keywords
+from flowsim.core.arguments import checks_keywords
 from flowsim.plots.style import INK, axes_or_new, label, legend, runs_of, style_of
 from flowsim.results.base import Result
 from flowsim.simulation.arrivals import arrival_times

@@ -6,7 +6,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from flowsim.arguments import look_up
+from flowsim.core.arguments import look_up
 from flowsim.plots.arrivals import plot_arrivals
 from flowsim.plots.constants import plot_certificate
 from flowsim.plots.curves import plot_progress, plot_rate, plot_tracks

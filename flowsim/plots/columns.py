@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from flowsim.arguments import Array, look_up
+from flowsim.core.arguments import Array, look_up
 from flowsim.plots.style import runs_of
 from flowsim.results.base import Result
 from flowsim.results.table import Sweep

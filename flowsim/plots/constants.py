@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import checks_keywords
+from flowsim.core.arguments import checks_keywords
 from flowsim.plots.columns import is_wide
 from flowsim.plots.style import INK, axes_or_new, label, legend, required
 from flowsim.results.certificate import Certificate

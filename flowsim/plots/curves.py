@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import Array, InputError, checks_keywords, look_up
+from flowsim.core.arguments import Array, InputError, checks_keywords, look_up
 from flowsim.plots.paths import draw_contours
 from flowsim.plots.style import INK, axes_or_new, label, legend, required, styles_apart
 from flowsim.results.iterates import Curve, Curves

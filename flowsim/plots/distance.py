@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import Array, checks_keywords
+from flowsim.core.arguments import Array, checks_keywords
 from flowsim.plots.columns import chosen_times, column, is_wide
 from flowsim.plots.style import INK, axes_or_new, label, legend, mark_untimed, style_of
 from flowsim.results.base import Result

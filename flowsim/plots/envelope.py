@@ -5,8 +5,8 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import InputError, checks_keywords
-from flowsim.bounds import Inequality
+from flowsim.core.arguments import InputError, checks_keywords
+from flowsim.core.bounds import Inequality
 from flowsim.plots.style import INK, axes_or_new, label, legend, required, style_of
 from flowsim.results.report import Case, Report
 from flowsim.results.verdicts import worst

@@ -12,7 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from PIL import Image
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 from flowsim.results.base import Result
 from flowsim.results.files import atomic_writer
 

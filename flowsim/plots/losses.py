@@ -4,7 +4,7 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
-from flowsim.arguments import InputError, checks_keywords, look_up
+from flowsim.core.arguments import InputError, checks_keywords, look_up
 from flowsim.plots.columns import is_wide
 from flowsim.plots.style import axes_or_new, label, legend, required, style_of
 from flowsim.results.training import Training

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
-from flowsim.arguments import Array, InputError, checks_keywords, look_up
+from flowsim.core.arguments import Array, InputError, checks_keywords, look_up
 from flowsim.plots.columns import chosen_times, is_wide
 from flowsim.plots.style import axes_or_new, label, legend, mark_untimed, plain_log_ticks, style_of
 from flowsim.results.table import Sweep

@@ -4,7 +4,7 @@ import math
 
 from matplotlib.axes import Axes
 
-from flowsim.arguments import checks_keywords
+from flowsim.core.arguments import checks_keywords
 from flowsim.plots.style import INK, axes_or_new, label, legend, required, style_of
 from flowsim.results.disturbance import Disturbance
 

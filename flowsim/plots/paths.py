@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import Array, InputError, checks_keywords, unknown_name
+from flowsim.core.arguments import Array, InputError, checks_keywords, unknown_name
 from flowsim.plots.style import INK, axes_or_new, label, legend, runs_of, style_of
 from flowsim.results.base import Result
 from flowsim.results.run import Run

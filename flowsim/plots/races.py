@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
-from flowsim.arguments import InputError, checks_keywords, look_up
+from flowsim.core.arguments import InputError, checks_keywords, look_up
 from flowsim.plots.columns import is_wide
 from flowsim.plots.style import axes_or_new, label, legend, required, styles_apart
 from flowsim.results.race import Race

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import checks_keywords
+from flowsim.core.arguments import checks_keywords
 from flowsim.plots.paths import draw_contours
 from flowsim.plots.style import INK, axes_or_new, label, legend, named_style, required
 from flowsim.results.critical import CriticalPoints

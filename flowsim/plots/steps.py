@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import checks_keywords, look_up
+from flowsim.core.arguments import checks_keywords, look_up
 from flowsim.plots.style import INK, axes_or_new, label, legend, mark_untimed, required
 from flowsim.results.step_sizes import StepSizes
 

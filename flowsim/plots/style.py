@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-from flowsim.arguments import Array, InputError
+from flowsim.core.arguments import Array, InputError
 from flowsim.results.group import RunGroup
 from flowsim.results.report import Report
 from flowsim.results.run import Run

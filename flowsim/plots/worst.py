@@ -5,8 +5,8 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from flowsim.arguments import InputError, checks_keywords
-from flowsim.bounds import BOUND_TITLES
+from flowsim.core.arguments import InputError, checks_keywords
+from flowsim.core.bounds import BOUND_TITLES
 from flowsim.plots.style import INK, axes_or_new, label, legend, mark_untimed, style_of
 from flowsim.results.design import Design
 from flowsim.results.report import Report

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from flowsim.arguments import number
+from flowsim.core.arguments import number
 from flowsim.results import container
 from flowsim.results.container import Tree
 from flowsim.results.files import FileName

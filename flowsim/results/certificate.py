@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from decimal import ROUND_CEILING, ROUND_FLOOR, Context
 from typing import NamedTuple
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.record import JudgedRecord
 from flowsim.results.region import Region
 from flowsim.results.summary import Summary, number_text, point_text

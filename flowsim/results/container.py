@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 from flowsim.results.files import FileName, atomic_writer, user_path
 
 Tree = dict[str, Any]

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.record import Record
 from flowsim.results.region import Region
 from flowsim.results.summary import Summary, number_text, point_text

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flowsim.bounds import BOUND_TITLES
+from flowsim.core.bounds import BOUND_TITLES
 from flowsim.results.record import Record
 from flowsim.results.report import Report
 from flowsim.results.summary import Summary

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.record import Record
 from flowsim.results.run import Status
 from flowsim.results.summary import Summary, number_text

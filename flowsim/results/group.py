@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.base import Result
 from flowsim.results.container import Tree
 from flowsim.results.run import Run, runs_summary

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.files import FileName
 from flowsim.results.record import Record
 from flowsim.results.run import Status

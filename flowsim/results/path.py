@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.container import Tree
 
 SAMPLES_PER_STEP = 4

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.record import Record
 from flowsim.results.summary import Summary, number_text
 

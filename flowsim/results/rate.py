@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.record import JudgedRecord
 from flowsim.results.summary import Summary
 from flowsim.results.verdicts import MuSource, Scope

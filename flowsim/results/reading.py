@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from flowsim.arguments import checks_keywords
+from flowsim.core.arguments import checks_keywords
 from flowsim.results import container
 from flowsim.results.certificate import Certificate
 from flowsim.results.critical import CriticalPoints

@@ -7,7 +7,7 @@ from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, Self
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.base import Result, json_ready
 from flowsim.results.container import Tree
 from flowsim.results.setup import Setup

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 
 
 class Region(NamedTuple):

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from flowsim.arguments import Array
-from flowsim.bounds import BOUND_TITLES, Claim, Envelope, claim_from_constants
+from flowsim.core.arguments import Array
+from flowsim.core.bounds import BOUND_TITLES, Claim, Envelope, claim_from_constants
 from flowsim.results.base import Result, json_ready
 from flowsim.results.container import Tree
 from flowsim.results.group import RunGroup

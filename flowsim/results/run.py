@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, array
+from flowsim.core.arguments import Array, InputError, array
 from flowsim.results.base import Label, Result, json_ready
 from flowsim.results.container import Tree
 from flowsim.results.path import SAMPLES_PER_STEP, Path

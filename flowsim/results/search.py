@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.base import Label
 
 

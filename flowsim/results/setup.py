@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.container import Tree, is_storable
 
 _LANDSCAPE_POINTS = 71

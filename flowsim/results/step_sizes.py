@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.record import Record
 from flowsim.results.summary import Summary, number_text
 

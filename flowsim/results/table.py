@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array, missing_extra
+from flowsim.core.arguments import Array, missing_extra
 from flowsim.results.base import Result, json_ready
 from flowsim.results.container import Tree
 from flowsim.results.files import FileName, atomic_writer

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.base import Result, json_ready
 from flowsim.results.container import Tree
 from flowsim.results.run import Status

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.base import Label
 from flowsim.results.summary import Summary
 

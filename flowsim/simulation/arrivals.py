@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array, InputError, checks_keywords, number
+from flowsim.core.arguments import Array, InputError, checks_keywords, number
 from flowsim.results.container import Tree
 from flowsim.results.run import Run, Status
-from flowsim.simulation.repeating import flow_of, problem_of
+from flowsim.simulation.from_recipe import flow_of, problem_of
 from flowsim.simulation.single import simulate
 
 _TIGHT_RTOL = 1e-12

@@ -10,13 +10,13 @@ import numpy as np
 import sympy
 from sympy.core.parameters import distribute
 
-from flowsim.arguments import Array, InputError, check_dense
 from flowsim.compiled.callback import Callback, difference_jacobian
 from flowsim.compiled.symbolic import derivatives, symbol_array, symbolic_tape
 from flowsim.compiled.tape import Tape, tiled, values
-from flowsim.flows.declaration import Form
-from flowsim.problems.base import Problem
-from flowsim.problems.taped import TapedProblem
+from flowsim.core.arguments import Array, InputError, check_dense
+from flowsim.definitions.flows.declaration import Form
+from flowsim.definitions.problems.base import Problem
+from flowsim.definitions.problems.taped import TapedProblem
 from flowsim.simulation.interrupts import noting_ctrl_c
 from flowsim.solvers.system import System, system_of
 

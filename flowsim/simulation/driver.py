@@ -15,14 +15,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
-from flowsim.flows.law import Law
-from flowsim.matrices import Matrix
+from flowsim.core.arguments import Array
+from flowsim.core.matrices import Matrix
+from flowsim.definitions.flows.law import Law
 from flowsim.results.path import Path
 from flowsim.results.run import Status
-from flowsim.simulation.local_model import LocalModel
-from flowsim.simulation.sparse_model import fitted_model
-from flowsim.simulation.tail import SMALLEST_DRIVE, Tail
+from flowsim.simulation.endings.local_model import LocalModel
+from flowsim.simulation.endings.sparse_model import fitted_model
+from flowsim.simulation.endings.tail import SMALLEST_DRIVE, Tail
 from flowsim.solvers.control import Goal, Stepper, Stop
 from flowsim.solvers.system import System
 

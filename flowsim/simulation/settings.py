@@ -5,12 +5,12 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, count, look_up, number
-from flowsim.flows.declaration import Flow
-from flowsim.problems.base import Problem, checked_problem
-from flowsim.problems.quadratics import numbered_variables
+from flowsim.core.arguments import Array, InputError, count, look_up, number
+from flowsim.definitions.flows.declaration import Flow
+from flowsim.definitions.problems.base import Problem, checked_problem
+from flowsim.definitions.problems.quadratics import numbered_variables
 from flowsim.results.setup import Setup
-from flowsim.simulation.definitions import marks_of
+from flowsim.simulation.marks import marks_of
 from flowsim.solvers.catalogue import SOLVERS
 
 DEFAULT_GTOL = 1e-7

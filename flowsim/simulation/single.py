@@ -6,20 +6,20 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, array, checks_keywords
-from flowsim.flows.declaration import Flow
-from flowsim.problems.base import Problem
-from flowsim.problems.hessians import PatternGrew
+from flowsim.core.arguments import Array, array, checks_keywords
+from flowsim.definitions.flows.declaration import Flow
+from flowsim.definitions.problems.base import Problem
+from flowsim.definitions.problems.hessians import PatternGrew
 from flowsim.results.container import Tree
 from flowsim.results.group import RunGroup
 from flowsim.results.run import Endpoint, Run, Status
 from flowsim.results.setup import Setup
-from flowsim.simulation import flatness
 from flowsim.simulation.assembly import Assembly, assembled, lasting_assembly
 from flowsim.simulation.confirmation import Attempt, confirmed, refined
 from flowsim.simulation.driver import Driver, Outcome
-from flowsim.simulation.endpoint import classify
-from flowsim.simulation.following import Follower, Watcher
+from flowsim.simulation.endings import flatness
+from flowsim.simulation.endings.endpoint import classify
+from flowsim.simulation.endings.extrapolated import Follower, Watcher
 from flowsim.simulation.settings import DEFAULT_GTOL, DEFAULT_RTOL, checked_setup, problem_and_start
 from flowsim.solvers.catalogue import SOLVERS, Solver
 

@@ -4,8 +4,8 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
-from flowsim.arguments import Array, checks_keywords, registrar
-from flowsim.flows.law import Law
+from flowsim.core.arguments import Array, checks_keywords, registrar
+from flowsim.definitions.flows.law import Law
 from flowsim.solvers.control import Stepper
 from flowsim.solvers.radau.stepper import RadauStepper
 from flowsim.solvers.scipy_stepper import ScipyStepper

@@ -4,10 +4,10 @@ import math
 from enum import IntEnum
 from typing import NamedTuple, Protocol
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
 from flowsim.compiled.lanes import all_of, load, magnitude, store
 from flowsim.compiled.patterns import Pattern, multiply
+from flowsim.core.arguments import Array
 from flowsim.results.path import Piece
 from flowsim.solvers.system import EPSILON, System, jacobian_error
 

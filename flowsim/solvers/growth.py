@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array
 from flowsim.compiled.callback import Hook
 from flowsim.compiled.jit import call_address, inlined, kernel
 from flowsim.compiled.patterns import Pattern, as_sparse, slots
-from flowsim.matrices import envelope, is_dense, is_positive_definite
+from flowsim.core.arguments import Array
+from flowsim.core.matrices import envelope, is_dense, is_positive_definite
 
 _MOST_ELIMINATED = 128  # rows of a full matrix, or a band of as much work; SciPy takes more
 
@@ -25,7 +25,7 @@ class GrowthTest(NamedTuple):
     hook: int  # a Python function
 
 
-class Growth:
+class GrowthGuard:
     """Owns a `GrowthTest`, and must outlive it."""
 
     def __init__(self, pattern: Pattern) -> None:

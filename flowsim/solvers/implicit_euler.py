@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import entry
 from flowsim.compiled.lanes import fill, lane
-from flowsim.flows.law import Law
+from flowsim.core.arguments import Array
+from flowsim.definitions.flows.law import Law
 from flowsim.solvers.control import NOISE
 from flowsim.solvers.radau.graph import (
     POINT_ROWS,

@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 
-from flowsim.arguments import Array, check_dense
 from flowsim.compiled.jit import entry
 from flowsim.compiled.patterns import full_pattern
 from flowsim.compiled.tape import widen
-from flowsim.flows.law import Law
+from flowsim.core.arguments import Array, check_dense
+from flowsim.core.silencing import silenced
+from flowsim.definitions.flows.law import Law
 from flowsim.results.path import Piece
-from flowsim.silencing import silenced
 from flowsim.solvers import control
 from flowsim.solvers.control import Goal, Stop
-from flowsim.solvers.growth import Growth, resolves_growth
+from flowsim.solvers.growth import GrowthGuard, resolves_growth
 from flowsim.solvers.smoothing import SmoothedSystem
 from flowsim.solvers.system import System, field_at, field_jacobians, linearise
 
@@ -61,7 +61,7 @@ class ScipyStepper:
         self.t = self.overshoot = self.crossing_error = 0.0
         self.evaluations, self.monotone = 0, False
         check_dense(len(system.gradient.outputs), f"the solver {self._method.__name__}")
-        self._growth = Growth(full_pattern(self._m, self._m))
+        self._growth = GrowthGuard(full_pattern(self._m, self._m))
         self.error: Array = np.zeros(len(z))
         self.recentre(system, None, z)
 

@@ -9,8 +9,9 @@ import math
 
 import numpy as np
 
-from flowsim.arguments import Array
-from flowsim.flows.law import Law
+from flowsim.compiled.callback import DIFFERENCE_STEP
+from flowsim.core.arguments import Array
+from flowsim.definitions.flows.law import Law
 from flowsim.solvers.system import System, field_at, field_jacobians, linearise, signals_at
 
 
@@ -61,4 +62,8 @@ class SmoothedSystem:
         jacobian[:, :-1] += np.outer(
             rates / size, (1 - law.elasticity(size)) * (r / size) @ drive_slopes
         )
+        # The signals' tape has no slope in time, so this one column is a difference.
+        later = state.copy()
+        later[-1] += (step := DIFFERENCE_STEP * max(abs(point[-1]), 1.0))
+        jacobian[:, -1] = (self.derivative(later) - rates) / step
         return jacobian

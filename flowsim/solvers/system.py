@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
 from flowsim.compiled import tape as tapes
 from flowsim.compiled.jit import entry, inlined, kernel
 from flowsim.compiled.lanes import Lanes, fill, lane, load, store
 from flowsim.compiled.patterns import Pattern, as_sparse, cached_by_pattern, pattern_of, slots
 from flowsim.compiled.records import packed
 from flowsim.compiled.tape import Tape, differentiate, evaluate, slope, write_jacobian
-from flowsim.flows.law import Law
-from flowsim.matrices import Matrix
+from flowsim.core.arguments import Array
+from flowsim.core.matrices import Matrix
+from flowsim.definitions.flows.law import Law
 
 EPSILON = float(np.finfo(float).eps)
 

@@ -33,7 +33,7 @@ def _restore(file: FileName, sweep: Sweep, runner: ChunkRunner) -> None:
     sweep.errors.update(earlier.errors)
 
 
-class Checkpoint:
+class SweepCheckpoint:
     def __init__(self, file: FileName, overwrite: bool, sweep: Sweep, runner: ChunkRunner) -> None:
         """Fills in the sweep's rows from the file, if that exists."""
         self._file, self._sweep = Destination.of(file, overwrite), sweep

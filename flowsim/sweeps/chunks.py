@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
+from flowsim.core.arguments import Array
 from flowsim.results.run import Status
 from flowsim.results.table import Indices, Rows, Sweep, empty_row, row_of, row_type
 from flowsim.simulation.single import run_from

@@ -9,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future
 import cloudpickle
 import numpy as np
 
-from flowsim.arguments import InputError
+from flowsim.core.arguments import InputError
 from flowsim.results.run import Status
 from flowsim.results.table import Indices, Sweep
 from flowsim.sweeps.chunks import (

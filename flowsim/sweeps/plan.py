@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError, array, checks_keywords, count, unknown_name
-from flowsim.flows.declaration import Flow
-from flowsim.problems.base import Problem
-from flowsim.problems.recipes import problem_parameters, varied_problem
+from flowsim.core.arguments import Array, InputError, array, checks_keywords, count, unknown_name
+from flowsim.definitions.flows.declaration import Flow
+from flowsim.definitions.problems.base import Problem
+from flowsim.definitions.problems.recipes import problem_parameters, varied_problem
 from flowsim.results.run import Status
 from flowsim.results.setup import Setup
 from flowsim.results.table import Sweep, empty_row, row_type

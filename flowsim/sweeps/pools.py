@@ -10,7 +10,7 @@ from typing import Any
 
 import loky
 
-from flowsim.arguments import InputError, count
+from flowsim.core.arguments import InputError, count
 
 
 def _end_with_parent(lifeline: Any) -> None:

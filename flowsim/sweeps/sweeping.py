@@ -6,13 +6,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import checks_keywords
-from flowsim.flows.declaration import Flow
-from flowsim.problems.base import Problem
+from flowsim.core.arguments import checks_keywords
+from flowsim.definitions.flows.declaration import Flow
+from flowsim.definitions.problems.base import Problem
 from flowsim.results.files import FileName
 from flowsim.results.table import Sweep
 from flowsim.simulation.settings import RUN_OPTIONS, problem_and_start
-from flowsim.sweeps.checkpoint import Checkpoint
+from flowsim.sweeps.checkpoint import SweepCheckpoint
 from flowsim.sweeps.chunks import ChunkRunner
 from flowsim.sweeps.dispatch import Dispatcher, NotPortable
 from flowsim.sweeps.plan import planned
@@ -67,7 +67,7 @@ def sweep(
     pool = choose_pool(workers)
     plan, result = planned(flow, *problem_and_start(flow, problem, starts), grid, **options)
     runner = ChunkRunner(plan)
-    store = None if checkpoint is None else Checkpoint(checkpoint, overwrite, result, runner)
+    store = None if checkpoint is None else SweepCheckpoint(checkpoint, overwrite, result, runner)
 
     def report(finished: int) -> None:
         if store is not None:

@@ -6,19 +6,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.bounds import Claim, TimeBound
-from flowsim.certificates.constants import Effort, curvature
-from flowsim.certificates.domain import lower_minimum_beyond
-from flowsim.certificates.estimates import Extreme, Player
-from flowsim.flows.declaration import Guarantee
-from flowsim.problems.base import Problem
+from flowsim.core.bounds import Claim, TimeBound
+from flowsim.definitions.flows.declaration import Guarantee
+from flowsim.definitions.problems.base import Problem
 from flowsim.results.certificate import bound_text
 from flowsim.results.region import Region
 from flowsim.results.run import Endpoint, Run, Status
 from flowsim.results.verdicts import Finding, MuSource, Scope, Verdict
-from flowsim.verification import challenge
-from flowsim.verification.finding_mu import find_mu
+from flowsim.verification import refute_mu as challenge
+from flowsim.verification.constants.domain import lower_minimum_beyond
+from flowsim.verification.constants.estimates import Extreme, Side
+from flowsim.verification.constants.proofs import Effort, curvature
 from flowsim.verification.lyapunov import Trace
+from flowsim.verification.mu_for_runs import find_mu
 
 
 class Premise(NamedTuple):
@@ -109,7 +109,7 @@ def _convexity(guarantee: Guarantee, problem: Problem, runs: Sequence[Run]) -> P
     n, is_strong = runs[0].dimension, guarantee.needs == "strongly-convex"
     points = np.vstack([runs[0].x0, challenge.points_around(problem, runs)])
     proved, seen, point = curvature(
-        problem, Region.everywhere(n), Player.whole(n), points, Effort(1e-3, 100)
+        problem, Region.everywhere(n), Side.whole(n), points, Effort(1e-3, 100)
     )
     need = (
         f"strongly convex with mu >= {guarantee.least_mu:g}"

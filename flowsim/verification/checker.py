@@ -5,21 +5,21 @@ from typing import Any, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import InputError, array, check_dense, check_keywords
-from flowsim.bounds import Claim, Inequality, TimeBound
-from flowsim.flows.declaration import Flow
-from flowsim.flows.methods import Method
-from flowsim.problems.base import Problem
+from flowsim.core.arguments import InputError, array, check_dense, check_keywords
+from flowsim.core.bounds import Claim, Inequality, TimeBound
+from flowsim.definitions.flows.declaration import Flow
+from flowsim.definitions.flows.methods import Method
+from flowsim.definitions.problems.base import Problem
 from flowsim.results.rate import RateReport
 from flowsim.results.report import Report
 from flowsim.results.training import Training
 from flowsim.results.training_report import TrainingReport
 from flowsim.simulation.settings import RUN_OPTIONS, checked_setup, problem_and_start
 from flowsim.simulation.single import run_each
-from flowsim.verification.judging import DEFAULT_RTOL, Judge, check_claim, unjudged
+from flowsim.verification.judge import DEFAULT_RTOL, Judge, check_claim, unjudged
 from flowsim.verification.networks import verify_training
 from flowsim.verification.rates import linear_rate
-from flowsim.verification.searching import worst_case
+from flowsim.verification.worst_case.search import worst_case
 
 
 @overload

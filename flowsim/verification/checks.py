@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from flowsim.arguments import Array
-from flowsim.bounds import BOUND_TITLES, Inequality
+from flowsim.core.arguments import Array
+from flowsim.core.bounds import BOUND_TITLES, Inequality
 from flowsim.results.run import Run, Status
 from flowsim.results.verdicts import Finding, Verdict
 from flowsim.verification.lyapunov import Trace

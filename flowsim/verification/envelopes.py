@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from flowsim.arguments import Array
-from flowsim.bounds import Envelope
-from flowsim.flows.declaration import Flow, Guarantee, State
-from flowsim.flows.registry import flow as named_flow
-from flowsim.problems.base import Problem
+from flowsim.core.arguments import Array
+from flowsim.core.bounds import Envelope
+from flowsim.definitions.flows.declaration import Flow, Guarantee, State
+from flowsim.definitions.flows.registry import flow as named_flow
+from flowsim.definitions.problems.base import Problem
 from flowsim.results.report import Case
 from flowsim.results.run import Run, Status
 from flowsim.results.verdicts import Finding, Verdict

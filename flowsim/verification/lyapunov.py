@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import sympy
 
-from flowsim.arguments import Array, InputError
 from flowsim.compiled import tape as tapes
 from flowsim.compiled.symbolic import derivatives, symbol_array, symbolic_tape
 from flowsim.compiled.tape import Tape
-from flowsim.flows.declaration import Flow, Form, State
-from flowsim.flows.law import Law
+from flowsim.core.arguments import Array, InputError
+from flowsim.definitions.flows.declaration import Flow, Form, State
+from flowsim.definitions.flows.law import Law
 from flowsim.results.run import Run
 from flowsim.simulation.assembly import Assembly
 from flowsim.solvers.control import NOISE

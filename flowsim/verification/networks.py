@@ -8,13 +8,13 @@ import math
 
 import numpy as np
 
-from flowsim.arguments import Array
-from flowsim.bounds import Inequality
-from flowsim.flows.declaration import Guarantee
+from flowsim.core.arguments import Array
+from flowsim.core.bounds import Inequality
+from flowsim.definitions.flows.declaration import Guarantee
 from flowsim.results.training import Training
 from flowsim.results.training_report import TrainingReport
 from flowsim.results.verdicts import Finding, MuSource, Verdict
-from flowsim.simulation.repeating import flow_of
+from flowsim.simulation.from_recipe import flow_of
 
 _TIE = 1e-3
 

@@ -9,19 +9,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array, InputError
-from flowsim.certificates.certifying import certify
-from flowsim.discrete.iterating import iterate
-from flowsim.flows.methods import Method, as_method
-from flowsim.problems.base import Problem, checked_problem
+from flowsim.core.arguments import Array, InputError
+from flowsim.definitions.flows.methods import Method, as_method
+from flowsim.definitions.problems.base import Problem, checked_problem
+from flowsim.discrete.iteration import iterate
 from flowsim.results.certificate import Certificate
 from flowsim.results.iterates import Iterates
 from flowsim.results.rate import RateReport
 from flowsim.results.run import Status
 from flowsim.results.verdicts import Finding, MuSource, Verdict
-from flowsim.simulation.recording import recorded
+from flowsim.simulation.calls import recorded
 from flowsim.simulation.settings import DEFAULT_GTOL
 from flowsim.solvers.control import NOISE
+from flowsim.verification.constants.certificate import certify
 
 
 def _premise(certificate: Certificate, mu: float, step: float, is_stated: bool) -> Finding:

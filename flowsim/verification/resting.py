@@ -7,12 +7,12 @@ import functools
 
 import numpy as np
 
-from flowsim.arguments import MAX_DENSE, Array
 from flowsim.compiled.symbolic import ExactTape
-from flowsim.problems.base import Problem
+from flowsim.core.arguments import MAX_DENSE, Array
+from flowsim.definitions.problems.base import Problem
 from flowsim.results.run import Endpoint, Run
-from flowsim.simulation import flatness
-from flowsim.simulation.inversion import Inverse, invert
+from flowsim.simulation.endings import flatness
+from flowsim.simulation.endings.inversion import Inverse, invert
 from flowsim.verification.many_digits import mp, values
 
 _VANISHED = mp.mpf("1e-330")  # in the units of x

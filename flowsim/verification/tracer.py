@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from flowsim.arguments import Array
-from flowsim.bounds import Inequality
 from flowsim.compiled import tape as tapes
-from flowsim.flows.declaration import Flow
-from flowsim.problems.base import Problem
+from flowsim.core.arguments import Array
+from flowsim.core.bounds import Inequality
+from flowsim.definitions.flows.declaration import Flow
+from flowsim.definitions.problems.base import Problem
 from flowsim.results.path import SAMPLES_PER_STEP
 from flowsim.results.run import Run, Status
 from flowsim.simulation.assembly import assembled

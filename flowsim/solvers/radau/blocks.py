@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import Lanes, all_of, lane, load, magnitude, store, total
 from flowsim.compiled.patterns import slots
+from flowsim.core.arguments import Array
 from flowsim.solvers.radau.layout import Elimination
 
 

@@ -2,7 +2,6 @@
 
 import math
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import (
     Lanes,
@@ -18,6 +17,7 @@ from flowsim.compiled.lanes import (
 )
 from flowsim.compiled.patterns import multiply, slots
 from flowsim.compiled.tape import Tape
+from flowsim.core.arguments import Array
 from flowsim.solvers.radau.graph import tangent
 from flowsim.solvers.radau.krylov import solve_linear
 from flowsim.solvers.radau.matrix import along_normal, apply_jacobian, respond

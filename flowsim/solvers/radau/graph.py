@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
 from flowsim.compiled.lanes import (
     Lanes,
@@ -26,7 +25,8 @@ from flowsim.compiled.lanes import (
     store,
     where,
 )
-from flowsim.flows.law import Law
+from flowsim.core.arguments import Array
+from flowsim.definitions.flows.law import Law
 
 # The rows of a point, with Tₖ = gainₖ·size^exponentₖ over the positive exponents.
 LOG = 0  # log size, which stays finite when size underflows

@@ -5,9 +5,9 @@ SciPy's GMRES is written in Python, so the compiled step could not call it.
 
 import math
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import fill, largest, load, norms, store, total
+from flowsim.core.arguments import Array
 from flowsim.solvers.radau.blocks import solve
 from flowsim.solvers.radau.matrix import apply
 from flowsim.solvers.radau.workspace import Krylov, Work

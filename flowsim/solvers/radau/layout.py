@@ -21,7 +21,7 @@ from flowsim.compiled.patterns import (
     pattern_of,
     rows_of,
 )
-from flowsim.matrices import envelope, is_dense
+from flowsim.core.matrices import envelope, is_dense
 
 _UNKNOWN = full_pattern(0, 0)
 _SMALL = 24  # signals

@@ -1,10 +1,10 @@
 """The stage equations' derivative, δₛₖ·dyₖ/dw − h·aₛₖ·Hₛ·dFₖ/dw, as blocks or as a product."""
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import Lanes, fill, lane, load, store, where
 from flowsim.compiled.patterns import Pattern, multiply, slots
 from flowsim.compiled.tape import Tape, slope
+from flowsim.core.arguments import Array
 from flowsim.solvers.radau.blocks import open_row
 from flowsim.solvers.radau.graph import SIZE, STRENGTH, tangent
 from flowsim.solvers.radau.tableau import COLLOCATION, IDENTITY, combine, is_stage

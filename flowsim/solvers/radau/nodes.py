@@ -2,12 +2,12 @@
 
 import math
 
-from flowsim.arguments import Array
 from flowsim.compiled.callback import allow_drift, drift
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import fill, lane, load, norms, store
 from flowsim.compiled.patterns import Pattern, multiply, slots
 from flowsim.compiled.tape import Tape, differentiate, slope
+from flowsim.core.arguments import Array
 from flowsim.solvers.control import NEGLIGIBLE_MOVE, NOISE, growth_per_step, rounding_share, slack
 from flowsim.solvers.growth import resolves_growth
 from flowsim.solvers.radau.graph import POINT_ROWS, SIZE, STRENGTH

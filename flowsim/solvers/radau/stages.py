@@ -7,7 +7,6 @@ The unknowns of stage s are its signals, with the drive addressed by w on the gr
 
 import math
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined, kernel
 from flowsim.compiled.lanes import (
     all_of,
@@ -24,6 +23,7 @@ from flowsim.compiled.lanes import (
 )
 from flowsim.compiled.patterns import Pattern, multiply
 from flowsim.compiled.tape import differentiate
+from flowsim.core.arguments import Array
 from flowsim.solvers.control import Stop
 from flowsim.solvers.radau import matrix
 from flowsim.solvers.radau.blocks import factor

@@ -7,18 +7,18 @@ from typing import cast
 
 import numpy as np
 
-from flowsim.arguments import MAX_DENSE, Array
-from flowsim.flows.law import Law
+from flowsim.core.arguments import MAX_DENSE, Array
+from flowsim.definitions.flows.law import Law
 from flowsim.results.path import Piece
 from flowsim.solvers.control import Goal, Stop
-from flowsim.solvers.growth import Growth
+from flowsim.solvers.growth import GrowthGuard
+from flowsim.solvers.path_compression import thinned
 from flowsim.solvers.radau.blocks import new_blocks
 from flowsim.solvers.radau.graph import tabulate
 from flowsim.solvers.radau.layout import Layout, plan_layout
 from flowsim.solvers.radau.steps import advance
 from flowsim.solvers.radau.workspace import Work, allocate, clear
 from flowsim.solvers.system import System, calls_python
-from flowsim.solvers.thinning import thinned
 
 # Python sees Ctrl-C only between calls, so each does about this many products of blocks.
 _COST_OF_A_CALL = 1e8
@@ -28,14 +28,14 @@ _MOST_SPARE = 48  # components of the state, in a workspace that is kept for ano
 
 
 @functools.lru_cache(maxsize=64)
-def _spares(system: Hashable, law: Law) -> list[tuple[Layout, Growth, Work]]:
+def _spares(system: Hashable, law: Law) -> list[tuple[Layout, GrowthGuard, Work]]:
     return []
 
 
-def _workspace(system: System, law: Law) -> tuple[Layout, Growth, Work]:
+def _workspace(system: System, law: Law) -> tuple[Layout, GrowthGuard, Work]:
     table = tabulate(law, system.drive_length)
     layout = plan_layout(system.pattern, system.field.pattern, system.drive_length, table.group > 1)
-    growth = Growth(layout.feedback)
+    growth = GrowthGuard(layout.feedback)
     return layout, growth, allocate(system, table, layout, growth.test)
 
 

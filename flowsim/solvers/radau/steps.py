@@ -2,11 +2,11 @@
 
 import math
 
-from flowsim.arguments import Array
 from flowsim.compiled.callback import drift
 from flowsim.compiled.jit import entry, inlined, kernel
 from flowsim.compiled.lanes import all_of, lane, load, norms, store
 from flowsim.compiled.patterns import multiply
+from flowsim.core.arguments import Array
 from flowsim.solvers.control import Goal, Stop, next_step_factor, reason_to_stop, stays_in_basin
 from flowsim.solvers.radau.errors import crossing_error, local_error, transport_error
 from flowsim.solvers.radau.nodes import adopt_end, is_stable, linearise_end, observe_noise, prepare

@@ -6,9 +6,9 @@ four lanes.
 
 import numpy as np
 
-from flowsim.arguments import Array
 from flowsim.compiled.jit import inlined
 from flowsim.compiled.lanes import Lanes, Mask, lane, load
+from flowsim.core.arguments import Array
 
 _NODES = np.array([0.0, (4 - 6**0.5) / 10, (4 + 6**0.5) / 10, 1.0])
 NODES = _NODES[None]

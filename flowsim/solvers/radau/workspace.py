@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from flowsim.arguments import Array
 from flowsim.compiled.patterns import Indices
 from flowsim.compiled.records import packed
+from flowsim.core.arguments import Array
 from flowsim.solvers.growth import GrowthTest
 from flowsim.solvers.radau.blocks import Blocks, new_blocks
 from flowsim.solvers.radau.graph import POINT_ROWS, LawTable

@@ -1,0 +1,1 @@
+"""What can be simulated: flows, the problems that they run on, and users' own systems."""

@@ -1,4 +1,0 @@
-"""Flows: their general form, their guarantees, and the registry."""
-
-# Importing them registers them.
-from flowsim.flows import accelerated, adaptive, classical, fixed_time, newton  # noqa: F401

@@ -1,0 +1,1 @@
+"""From a user's text or Python code to SymPy expressions."""

@@ -1,0 +1,1 @@
+"""Discrete optimisers on ready-made networks, side by side."""

@@ -1,0 +1,1 @@
+"""Steppers for a network's weights, and the curvature that limits their steps."""

@@ -1,0 +1,1 @@
+"""How a run ends: where it comes to rest, and the time that is left."""
