@@ -1,4 +1,4 @@
-"""A formula's constants, kept exact: fractions, and `Constant` for those that are not.
+"""A formula's constants, kept exact: fractions, and `ExactConstant` for those that are not.
 
 Each is rounded once, when it goes onto a tape. A proof takes an interval around it instead.
 """
@@ -21,14 +21,14 @@ _PRECISIONS = (128, 4096)  # bits; the second is for constants that cancel
 _MONOTONE = ("sinh", "cosh", "tanh", "asin", "acos", "atan", "asinh", "erf")  # cosh is, in |u|
 
 
-class Constant(sympy.AtomicExpr):
+class ExactConstant(sympy.AtomicExpr):
     """A function of exact numbers, such as cos(1e-9). SymPy can neither round nor rewrite it."""
 
     is_number = is_commutative = True
     function: str
     operands: tuple[Expr, ...]
 
-    def __new__(cls, function: str, *operands: Expr) -> "Constant":
+    def __new__(cls, function: str, *operands: Expr) -> "ExactConstant":
         constant = super().__new__(cls)
         constant.function, constant.operands = function, operands
         return constant
@@ -42,7 +42,7 @@ class Constant(sympy.AtomicExpr):
         return f"{self.function}#{hash(self)}"  # the operands may have too many digits to print
 
 
-PI = Constant("pi")
+PI = ExactConstant("pi")
 
 
 @functools.cache
@@ -71,7 +71,7 @@ def _enclosure(number: Expr, bits: int) -> Interval:
     context = _context(bits)
     if number.is_Rational:
         return context.mpf(number.p) / number.q
-    is_opaque = isinstance(number, Constant)
+    is_opaque = isinstance(number, ExactConstant)
     name = number.function if is_opaque else number.func.__name__.lower()
     parts = [_enclosure(part, bits) for part in (number.operands if is_opaque else number.args)]
     if name == "pi":
@@ -114,7 +114,7 @@ def enclosure(number: Expr) -> Interval | None:
 
 def nearest_float(number: Expr) -> float:
     """NaN unless it is real."""
-    if number.is_Number or not number.has(Constant):
+    if number.is_Number or not number.has(ExactConstant):
         try:
             return float(number)
         except (TypeError, OverflowError):
@@ -136,7 +136,7 @@ def applied(function: str, *operands: Expr) -> Expr:
         known = getattr(sympy, function)(operands[0].xreplace({PI: sympy.pi}))
         if known.is_Rational:
             return known
-    value = enclosure(constant := Constant(function, *operands))
+    value = enclosure(constant := ExactConstant(function, *operands))
     if value is not None and value.a == value.b == (rounded := nearest_float(constant)):
         return sympy.Rational(rounded) if math.isfinite(rounded) else constant
     return constant

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import sympy
 
-from flowsim.compiled.exact_numbers import Constant, applied, nearest_float, proved_sign
+from flowsim.compiled.exact_numbers import ExactConstant, applied, nearest_float, proved_sign
 from flowsim.compiled.symbolic import FUNCTIONS, AbsPower, Bracket, Expr, RampPower
 from flowsim.core.arguments import InputError, unknown_name
 from flowsim.formulas.powers import exact_power, is_modulus, is_small_integer
@@ -87,7 +87,9 @@ def _decimal(word: str) -> Expr:
     digits, _, power = word.lower().partition("e")
     if abs(int(power or 0)) <= _MAX_DIGITS:
         return sympy.Rational(Fraction(word))
-    return sympy.Rational(Fraction(digits)) * Constant("pow", *map(sympy.Integer, (10, int(power))))
+    return sympy.Rational(Fraction(digits)) * ExactConstant(
+        "pow", *map(sympy.Integer, (10, int(power)))
+    )
 
 
 class Reader:
@@ -173,7 +175,7 @@ class Reader:
         self.names.add(word)
         if word in self._parameters:
             value = self._parameters[word]
-            return value if isinstance(value, Constant) else self._number(value, word)
+            return value if isinstance(value, ExactConstant) else self._number(value, word)
         return sympy.Symbol(word, real=True)
 
     def _number(self, value: float, name: str) -> Expr:
@@ -269,7 +271,7 @@ class _ExactReader(Reader):
 
     def _held(self, constant: Expr) -> Expr:
         is_long = constant.is_Rational and constant.q.bit_length() >= 3 * _MAX_DIGITS
-        return Constant("add", constant) if is_long else constant
+        return ExactConstant("add", constant) if is_long else constant
 
     def _real_power(self, base: Expr, exponent: Expr) -> Expr:
         return exact_power(base, exponent)

@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 from sympy.polys.matrices import DomainMatrix
 
-from flowsim.compiled.exact_numbers import Constant, nearest_float
+from flowsim.compiled.exact_numbers import ExactConstant, nearest_float
 from flowsim.compiled.symbolic import Expr
 from flowsim.core.arguments import Array
 from flowsim.definitions.problems.base import Facts, Problem
@@ -36,7 +36,7 @@ def _fractions(numbers: Exact) -> Exact | None:
 def _degree(number: Expr) -> int:
     if number.is_Pow:
         return abs(int(number.exp)) * _degree(number.base)
-    degrees = [_degree(part) for part in number.args] or [int(isinstance(number, Constant))]
+    degrees = [_degree(part) for part in number.args] or [int(isinstance(number, ExactConstant))]
     return sum(degrees) if number.is_Mul else max(degrees)
 
 
@@ -48,7 +48,7 @@ def _stand_in(a: Exact, b: Exact) -> Exact | None:
     if len(b) > _MOST_VARIABLES:
         return None
     system = sympy.Matrix(np.column_stack([a, b]))
-    constants = system.atoms(Constant)
+    constants = system.atoms(ExactConstant)
     if len(constants) > _MOST_CONSTANTS or max(map(_degree, system)) > _HIGHEST_DEGREE:
         return None
     near = system.xreplace({c: sympy.Rational(nearest_float(c)) for c in constants})

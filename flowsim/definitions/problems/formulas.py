@@ -8,7 +8,7 @@ import sympy
 from sympy.core.parameters import distribute
 
 from flowsim.compiled import tape as tapes
-from flowsim.compiled.exact_numbers import PI, Constant, nearest_float
+from flowsim.compiled.exact_numbers import PI, ExactConstant, nearest_float
 from flowsim.compiled.symbolic import derivatives, exact_tape
 from flowsim.core.arguments import MAX_DENSE, InputError, checks_keywords, number, unknown_name
 from flowsim.definitions.problems.base import (
@@ -98,7 +98,7 @@ def expression(
 
     def symbolic_hessian(x: Sequence[sympy.Expr]) -> sympy.Matrix:
         matrix = sympy.Matrix([[row.get(j, 0) for j in range(len(x))] for row in hessian])
-        floats = {part: sympy.Float(nearest_float(part)) for part in matrix.atoms(Constant)}
+        floats = {part: sympy.Float(nearest_float(part)) for part in matrix.atoms(ExactConstant)}
         return matrix.xreplace(floats | dict(zip(symbols, x, strict=True)))
 
     problem: Problem = TapedProblem(
