@@ -76,10 +76,8 @@ class Objective:
         self.loss_fn, self._decay, self.distributed = loss_fn, weight_decay, distributed
         self.evaluations, self.budget, self.chunk_size = 0, math.inf, samples.size
         self.stops_dropout = False
-        self._widening, self._like = (
-            Widening(modules_of(model, loss_fn)),
-            weights.read()[:1].clone(),
-        )
+        self._widening = Widening(modules_of(model, loss_fn))
+        self._like = weights.parameters[0].new_zeros(0)
 
     def shared(self, tensor: Tensor) -> Tensor:
         """The first process's, since rounding may differ between processes."""

@@ -54,7 +54,6 @@ class BdfStepper(WeightStepper):
         self._uniform = UniformCurvature()
         self.t = self._h = self._path_length = self._floor = self._pace_change = 0.0
         self.reading = Reading(*[math.nan] * 4)
-        self._limits: Limits | None = None
 
     def _begin(self, limit: float) -> None:
         z = self._history.z
@@ -84,14 +83,11 @@ class BdfStepper(WeightStepper):
         scale = found.move + min(harmless, 0.1 * self._path_length + 1e-3 * found.size)
         return self._tolerance * scale + 2 * self._epsilon * found.size + 1e-300
 
-    def _gain(self) -> float:
-        return self.reading.dissipation / (self.reading.drive_size**2 + 1e-300)
-
     def _longest(self) -> float:
         """A step of a careful solve follows the fastest growth, and the clock that ‖g‖ sets."""
         if (limits := self._limits) is None:
             return math.inf
-        longest = longest_step(limits, self.t, self._gain())
+        longest = longest_step(limits, self.t, self.reading.gain)
         if self._law.by_norm and self._law.lowest_exponent < 1 and self._pace_change:
             span = 1 / self._pace_change
             # What is left of a fall in ‖g‖ takes about this span, so a short one matters less.
@@ -103,7 +99,7 @@ class BdfStepper(WeightStepper):
         if self._limits is None:
             return self._corrector
         reach = formula.gamma * self._uniform.shift
-        stiffness, single = reach * self._gain(), reach * self._limits.top_gain
+        stiffness, single = reach * self.reading.gain, reach * self._limits.top_gain
         if stiffness > _DEAR_SWEEP and not self._limits.bend:
             return self._corrector
         if self._law.lowest_exponent < 1:  # the gain has no bound once the flow has settled
@@ -129,9 +125,9 @@ class BdfStepper(WeightStepper):
         if error > 2:
             self._h = h * (max(0.3, factor) if self.t else max(0.05, factor**2))
             return False
-        gain = self._gain()
+        gain = self.reading.gain
         self.t, self.reading = self.t + h, found.reading
-        self._pace_change = abs(math.log((self._gain() + 1e-300) / (gain + 1e-300))) / h
+        self._pace_change = abs(math.log((self.reading.gain + 1e-300) / (gain + 1e-300))) / h
         self._history.advance(self.t, move)
         self._path_length += found.move
         factor = min(
@@ -162,8 +158,10 @@ class BdfStepper(WeightStepper):
         return self._learnt.set_aside()
 
     def heed(self, limits: Limits) -> None:
-        self._limits, self._uniform.shift = limits, _MARGIN * max(limits.curvature, 1e-30)
-        self._sweeper = self._new_corrector(self._uniform)
+        if self._limits is None:
+            self._sweeper = self._new_corrector(self._uniform)
+        super().heed(limits)
+        self._uniform.shift = _MARGIN * max(limits.curvature, 1e-30)
 
     def state_at(self, t: float) -> Tensor:
         return self._history.state_at(t)

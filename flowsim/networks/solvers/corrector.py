@@ -180,7 +180,7 @@ class Corrector:
             self._last_g.nan_to_num_(0.0, 0.0, 0.0)
             raise FloatingPointError
         found, (distance, change, product) = Reading(*numbers[:4].tolist()), numbers[8:11]
-        gain = found.dissipation / (found.drive_size**2 + 1e-300)
+        gain = found.gain
         curvature.compress(numbers[8:], formula.gamma * gain)
         corrected, surprise, moved, size = numbers[4:8].tolist()
         is_unstable = product < -0.3 * distance * change and distance > 30 * self._epsilon * size

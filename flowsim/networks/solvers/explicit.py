@@ -15,7 +15,7 @@ from flowsim.core.silencing import silenced
 from flowsim.definitions.flows.declaration import Flow
 from flowsim.networks.objective.loss import Halt, Objective
 from flowsim.networks.solvers.fields import block_rates, drive, push
-from flowsim.networks.solvers.stepper import Limits, Reading, WeightStepper, longest_step
+from flowsim.networks.solvers.stepper import Reading, WeightStepper, longest_step
 from flowsim.results.container import Tree
 from flowsim.results.run import Status
 
@@ -71,7 +71,6 @@ class ExplicitStepper(WeightStepper):
         self.t, self._z, self._before = 0.0, z, (0.0, z)
         self._span = self._stretch * fineness if method in FIXED_STEP else math.nan
         self.reading, self._longest = Reading(*[math.nan] * 4), math.inf
-        self._limits: Limits | None = None
         # Tiny initial weights must not be lost in the absolute tolerance.
         self._scale = min(0.01, objective.agreed(z.abs().max()) or 1.0)
 
@@ -130,9 +129,6 @@ class ExplicitStepper(WeightStepper):
                 5 * self._span,
             )
         self.t, self.reading = end, read(self._objective, self._flow, end, *self._last)
-
-    def heed(self, limits: Limits) -> None:
-        self._limits = limits
 
     def state_at(self, t: float) -> Tensor:
         if t == self.t:

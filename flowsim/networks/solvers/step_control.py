@@ -17,7 +17,6 @@ from flowsim.networks.objective.loss import Objective
 from flowsim.networks.solvers.fields import coupled_velocity, measured, push
 from flowsim.networks.solvers.history import History
 from flowsim.networks.solvers.stepper import (
-    Limits,
     Reading,
     WeightStepper,
     first_span,
@@ -49,7 +48,6 @@ class PacedStepper(WeightStepper):
         self._push_size = 0.0  # ‖law(r)‖
         self.values: list[float] = []  # of the loss, latest first
         self.reading = Reading(*[math.nan] * 4)
-        self._limits: Limits | None = None
 
     def _reach(self, rate: float) -> float:
         """The longest step that the method can take, where modes decay at up to this rate."""
@@ -151,9 +149,6 @@ class PacedStepper(WeightStepper):
         if not self._history.times:
             self._begin(limit)
         keep_trying(self._attempt, lambda: self.h > 1e-14 * self.t + 1e-100)
-
-    def heed(self, limits: Limits) -> None:
-        self._limits = limits
 
     def state_at(self, t: float) -> Tensor:
         return self._history.state_at(t)

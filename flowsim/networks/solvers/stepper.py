@@ -25,6 +25,11 @@ class Reading(NamedTuple):
     drive_size: float  # ‖r‖
     dissipation: float  # r·law(r)
 
+    @property
+    def gain(self) -> float:
+        """The law's, as a mean over r."""
+        return self.dissipation / (self.drive_size**2 + 1e-300)
+
 
 class Limits(NamedTuple):
     """What a look at the curvature tells a careful solve."""
@@ -49,6 +54,7 @@ def longest_step(limits: Limits | None, t: float, gain: float | None = None) -> 
 class WeightStepper(Protocol):
     t: float
     reading: Reading
+    _limits: Limits | None = None
 
     def step(self, limit: float) -> None:
         """Move on, or raise `Halt`. A stepper that can interpolate may pass ``limit``."""
@@ -59,6 +65,7 @@ class WeightStepper(Protocol):
 
     def heed(self, limits: Limits) -> None:
         """Keep to these from now on."""
+        self._limits = limits
 
     def state_at(self, t: float) -> Tensor:
         """For a time within the last step."""
